@@ -1,0 +1,1 @@
+"""Code generated from protos/. BUILD.md says how to regenerate it."""
