@@ -1,0 +1,1 @@
+"""Stores, builds and runs engines. Nothing here imports TensorFlow."""
