@@ -1,0 +1,6 @@
+import os
+import tempfile
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["TFTRT_CACHE_DIR"] = _CACHE.name

@@ -1,0 +1,1 @@
+"""A mutable TensorFlow graph, and its GraphDef and FunctionDef forms."""

@@ -1,0 +1,1 @@
+"""TensorFlow nodes to ONNX, by one rule for each op."""

@@ -1,0 +1,159 @@
+"""Emits the ONNX nodes of one graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from tftrt_py.graph.ir import Value
+from tftrt_py.graph.types import Constant, Shape, numpy_dtype
+
+OPSET = 20
+# An ONNX node is named SOURCE|NUMBER, after the TensorFlow node that it came from.
+NAME_SEPARATOR = "|"
+
+OnnxValue = ir.Value
+# An OnnxValue, or whatever object the rules of a variant type agree on.
+Lowered = Any
+Flavour = Literal["rtx", "classic"]
+
+
+def onnx_dtype(dtype: str) -> ir.DataType:
+    return ir.DataType.from_numpy(numpy_dtype(dtype))
+
+
+def source_of(onnx_node_name: str) -> str:
+    return onnx_node_name.rpartition(NAME_SEPARATOR)[0]
+
+
+def describe(value: OnnxValue, dtype: str, shape: Shape) -> OnnxValue:
+    value.type = ir.TensorType(onnx_dtype(dtype))
+    value.shape = None if shape is None else ir.Shape(shape)
+    return value
+
+
+class Builder:
+    """A rule reads the source graph and writes only here. Weights are held by reference, unread."""
+
+    def __init__(self, flavour: Flavour, parent: Builder | None = None) -> None:
+        self.flavour = flavour
+        self.nodes: list[ir.Node] = []
+        self.checks: list[OnnxValue] = []
+        self.source: str = parent.source if parent else ""
+        # Shared with subgraphs, which read every initializer from the main graph's scope.
+        self.initializers: dict[Any, OnnxValue] = parent.initializers if parent else {}
+        self._numbers: itertools.count[int] = parent._numbers if parent else itertools.count()
+        self._lowered: dict[Value, Lowered] = {}
+
+    def subgraph(self) -> Builder:
+        """A builder for the body of an If or Loop. Its `checks` are the caller's to carry out."""
+        return Builder(self.flavour, self)
+
+    def bind(self, value: Value, lowered: Lowered) -> None:
+        self._lowered[value] = lowered
+
+    def value(self, value: Value) -> Lowered:
+        """The ONNX form of a TensorFlow tensor."""
+        constant = value.facts.constant
+        return self._lowered[value] if constant is None else self._initializer(constant, constant)
+
+    def values(self, values: Iterable[Value]) -> list[Lowered]:
+        return [self.value(value) for value in values]
+
+    def input(self, dtype: str, shape: Shape, name: str | None = None) -> OnnxValue:
+        return describe(ir.Value(name=name or f"v{next(self._numbers)}"), dtype, shape)
+
+    def constant(self, data: Any, dtype: str) -> OnnxValue:
+        array = np.asarray(data, numpy_dtype(dtype))
+        return self._initializer((dtype, array.shape, array.tobytes()), Constant.of(array, dtype))
+
+    def int64s(self, data: Iterable[int] | np.ndarray) -> OnnxValue:
+        return self.constant(list(data), "int64")
+
+    def _initializer(self, key: Any, constant: Constant) -> OnnxValue:
+        if key not in self.initializers:
+            value = self.input(constant.dtype, constant.shape, f"c{next(self._numbers)}")
+            dtype = onnx_dtype(constant.dtype)
+            value.const_value = ir.LazyTensor(
+                lambda: ir.Tensor(constant.array, dtype), dtype, ir.Shape(constant.shape), name=value.name
+            )
+            self.initializers[key] = value
+        return self.initializers[key]
+
+    def ops(self, op_type: str, *inputs: OnnxValue | None, outputs: int, **attrs: Any) -> Sequence[OnnxValue]:
+        """Emits a node with several outputs. An attribute that is None is left out."""
+        node = ir.Node(
+            "",
+            op_type,
+            inputs,
+            ir.convenience.convert_attributes({k: v for k, v in attrs.items() if v is not None}),
+            num_outputs=outputs,
+            name=f"{self.source}{NAME_SEPARATOR}{next(self._numbers)}",
+        )
+        for output in node.outputs:
+            output.name = f"v{next(self._numbers)}"
+        self.nodes.append(node)
+        return node.outputs
+
+    def op(self, op_type: str, *inputs: OnnxValue | None, **attrs: Any) -> OnnxValue:
+        return self.ops(op_type, *inputs, outputs=1, **attrs)[0]
+
+    def cast(self, x: OnnxValue, dtype: str) -> OnnxValue:
+        target = onnx_dtype(dtype)
+        if x.dtype == target:
+            return x
+        result = self.op("Cast", x, to=int(target))
+        result.type, result.shape = ir.TensorType(target), x.shape
+        return result
+
+    def indices(self, value: Value) -> OnnxValue:
+        """An integer tensor as int64, which is what ONNX takes for shapes, axes and most indices."""
+        if value.constant is not None:
+            return self.constant(value.constant, "int64")
+        return self.cast(self.value(value), "int64")
+
+    def dim(self, value: Value, axis: int) -> OnnxValue:
+        """One dimension, as an int64 vector of length 1. It is a constant where it is static."""
+        assert value.shape is not None
+        axis %= len(value.shape)
+        size = value.shape[axis]
+        if size is not None:
+            return self.int64s([size])
+        return self.op("Shape", self.value(value), start=axis, end=axis + 1)
+
+    def vector(self, parts: Sequence[int | OnnxValue]) -> OnnxValue:
+        """Joins numbers and int64 vectors into one int64 vector."""
+        pieces: list[OnnxValue] = []
+        for is_number, run in itertools.groupby(parts, lambda part: not isinstance(part, ir.Value)):
+            pieces += [self.int64s(run)] if is_number else run  # type: ignore[arg-type]
+        if len(pieces) > 1:
+            return self.op("Concat", *pieces, axis=0)
+        return pieces[0] if pieces else self.int64s([])
+
+    def shape(self, value: Value) -> OnnxValue:
+        """The whole shape, as an int64 vector whose static entries are constants."""
+        assert value.shape is not None
+        return self.vector([self.dim(value, i) if n is None else n for i, n in enumerate(value.shape)])
+
+    def require(self, condition: OnnxValue) -> None:
+        """Hands the call to the native segment unless every entry of this bool tensor is true.
+
+        It is for data on which TensorFlow raises, or gives what ONNX does not. The engine still
+        runs to its end, so clamp whatever could make it read out of bounds.
+        """
+        self.checks.append(condition)
+
+    def all_checks(self) -> OnnxValue | None:
+        """A bool scalar that is true if every requirement so far holds."""
+        verdict = None
+        for check in self.checks:
+            if check.shape is None or len(check.shape):
+                # Counting the failures gives the right answer for an empty tensor too.
+                failures = self.op("ReduceSum", self.cast(self.op("Not", check), "int32"), keepdims=0)
+                check = self.op("Equal", failures, self.constant(0, "int32"))
+            verdict = check if verdict is None else self.op("And", verdict, check)
+        return verdict

@@ -1,0 +1,1 @@
+"""Graph rewrites that keep the answers and expose more to the segmenter."""

@@ -1,0 +1,1 @@
+"""Chooses segments and replaces each by an engine node and its fallback."""
