@@ -2,10 +2,25 @@
 
 from collections.abc import Sequence
 
+from .landmarks import Landmarks
 from .problem import Edges
 from .ranking import Ranking
-from .spine import Spine
 from .union_find import UnionFind
+
+
+class _Search:
+    """A breadth-first search from one end of an edge, along or against the graph's edges."""
+
+    __slots__ = ("best_label", "cost", "expanded", "found", "labels", "neighbours", "start")
+
+    def __init__(self, start: int, neighbours: list[set[int]], labels: list[int]) -> None:
+        self.start = start
+        self.neighbours = neighbours
+        self.labels = labels
+        self.best_label = labels[start]
+        self.found = [start]
+        self.expanded = 0
+        self.cost = len(neighbours[start])  # The edges of all that is found: the least that finishing takes.
 
 
 class GroupGraph:
@@ -24,80 +39,60 @@ class GroupGraph:
         for node, nodes in enumerate(successors):
             for successor in nodes:
                 self._predecessors[successor].add(node)
-        self._detours: dict[tuple[int, int], int] = {}
-        self._spine = Spine(len(order))
-        self._spine_cost = len(order) + sum(map(len, successors))
+        self._detours: dict[tuple[int, int], int] = {}  # A node that was on each detour found.
+        self._landmarks = Landmarks(len(order))
+        self._survey_cost = len(order) + sum(map(len, successors))
         self._edges_searched = 0
 
     def contract(self, source: int, target: int) -> int | None:
-        """Merges the groups at the ends of an edge and returns the new root, or None if that makes a cycle."""
+        """Merges the ends of an edge and returns the new root, or None if that would make a cycle."""
         if len(self._successors[source]) == 1:
             return self._merge(source, target, place=target)
         if len(self._predecessors[target]) == 1:
             return self._merge(source, target, place=source)
-        known = self._detours.get((source, target))
-        if known is not None and self.members.find(known) not in (source, target):
+        if self._edges_searched > self._survey_cost:
+            self._survey()
+        for between in (self._landmarks.node_between(source, target), self._detours.get((source, target))):
+            if between is not None and self.members.find(between) not in (source, target):
+                return None
+
+        down = _Search(source, self._successors, self._landmarks.joins)
+        up = _Search(target, self._predecessors, self._landmarks.leaves)
+        between = self._find_detour(down, up)
+        if between is not None:
+            self._detours[source, target] = between
             return None
-        if self._edges_searched > self._spine_cost:
-            self._trace_spine()
-        return self._search_and_merge(source, target)
+        # The search that ran out has found all that must get out of the way.
+        if down.expanded == len(down.found):
+            self._ranking.move_after(target, down.found[1:])
+            return self._merge(source, target, place=target)
+        self._ranking.move_before(source, up.found[1:])
+        return self._merge(source, target, place=source)
 
-    def _search_and_merge(self, source: int, target: int) -> int | None:
-        """Searches from both ends, always on the side with fewer edges, until they meet or one runs out."""
-        successors, predecessors, ranks = self._successors, self._predecessors, self.ranks
-        joins, leaves = self._spine.joins, self._spine.leaves
-        low, high = ranks[source], ranks[target]
-        below, above = [source], [target]
-        is_below = {source: True, target: False}
-        below_done = above_done = 0
-        below_edges, above_edges = len(successors[source]), len(predecessors[target])
-        first_join, last_leave = joins[source], leaves[target]
-        while True:
-            if below_edges <= above_edges:
-                neighbours = successors[below[below_done]]
-                self._edges_searched += len(neighbours)
-                for group in neighbours:
-                    if ranks[group] >= high:
-                        if group == target and below_done:
-                            return self._refuse(source, target, below[below_done])
-                    elif group not in is_below:
-                        if joins[group] <= last_leave:
-                            return self._refuse(source, target, group)
-                        first_join = min(first_join, joins[group])
-                        is_below[group] = True
-                        below.append(group)
-                        below_edges += len(successors[group])
-                    elif not is_below[group]:
-                        return self._refuse(source, target, group)
-                below_done += 1
-                if below_done == len(below):
-                    if below_done > 1:
-                        self._ranking.move_after(target, sorted(below[1:], key=ranks.__getitem__))
-                    return self._merge(source, target, place=target)
-            else:
-                neighbours = predecessors[above[above_done]]
-                self._edges_searched += len(neighbours)
-                for group in neighbours:
-                    if ranks[group] <= low:
-                        if group == source and above_done:
-                            return self._refuse(source, target, above[above_done])
-                    elif group not in is_below:
-                        if leaves[group] >= first_join:
-                            return self._refuse(source, target, group)
-                        last_leave = max(last_leave, leaves[group])
-                        is_below[group] = False
-                        above.append(group)
-                        above_edges += len(predecessors[group])
-                    elif is_below[group]:
-                        return self._refuse(source, target, group)
-                above_done += 1
-                if above_done == len(above):
-                    if above_done > 1:
-                        self._ranking.move_before(source, sorted(above[1:], key=ranks.__getitem__))
-                    return self._merge(source, target, place=source)
-
-    def _refuse(self, source: int, target: int, detour: int) -> None:
-        self._detours[source, target] = detour
+    def _find_detour(self, down: _Search, up: _Search) -> int | None:
+        """Advances the cheaper search until one runs out, or returns a group that is on a detour."""
+        ranks, lanes = self.ranks, self._landmarks.lanes
+        low, high = ranks[down.start], ranks[up.start]
+        finders: dict[int, _Search] = {}
+        while down.expanded < len(down.found) and up.expanded < len(up.found):
+            search, other = (down, up) if down.cost <= up.cost else (up, down)
+            current, neighbours, labels = search.found[search.expanded], search.neighbours, search.labels
+            if search.expanded and other.start in neighbours[current]:
+                return current
+            search.expanded += 1
+            goal_lane, goal_label = lanes[other.start], -other.best_label
+            for group in neighbours[current]:
+                self._edges_searched += 1
+                if not low < ranks[group] < high or (finder := finders.get(group)) is search:
+                    continue
+                if finder is other or labels[group] <= goal_label or lanes[group] == goal_lane:
+                    return group
+                finders[group] = search
+                search.found.append(group)
+                search.cost += len(neighbours[group])
+                if labels[group] < search.best_label:
+                    search.best_label = labels[group]
+        return None
 
     def _merge(self, source: int, target: int, place: int) -> int:
         """Merges two groups into one that is ranked where `place`, one of the two, was."""
@@ -115,12 +110,14 @@ class GroupGraph:
             outward[absorbed].clear()
         if place == absorbed:
             self._ranking.replace(absorbed, kept)
-        self._spine.merge(absorbed, kept)
+        self._landmarks.merge(absorbed, kept)
         self.members.attach(absorbed, kept)
         return kept
 
-    def _trace_spine(self) -> None:
-        """Runs once searches have cost as much as tracing does, so it at most doubles the work."""
+    def _survey(self) -> None:
+        """Runs once searches have cost as much as it does, so it adds only a constant factor."""
         linked = [g for g, successors in enumerate(self._successors) if successors or self._predecessors[g]]
-        self._spine.trace(sorted(linked, key=self.ranks.__getitem__), self._successors, self._predecessors)
+        self._landmarks.survey(
+            sorted(linked, key=self.ranks.__getitem__), self._successors, self._predecessors
+        )
         self._edges_searched = 0

@@ -41,7 +41,7 @@ class Problem:
         return execution_order(range(len(self.inputs)), self.producers().__getitem__)
 
     def collapse(self, groups: Sequence[Sequence[int]]) -> "Problem":
-        """Returns the graph in which node i stands for groups[i]. All other nodes follow, as non-candidates."""
+        """Returns the graph whose node i stands for groups[i]. All other nodes follow, as non-candidates."""
         new_ids = [-1] * len(self.inputs)
         kinds: list[Hashable | None] = []
         devices: list[str] = []

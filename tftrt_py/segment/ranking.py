@@ -19,12 +19,12 @@ class Ranking:
             self.ranks[right] = index * _SPACING
 
     def move_after(self, anchor: int, nodes: Sequence[int]) -> None:
-        """Puts `nodes`, in the given order, right after `anchor`."""
+        """Puts `nodes`, in their present order, right after `anchor`."""
         self._unlink(nodes)
         self._insert(anchor, nodes)
 
     def move_before(self, anchor: int, nodes: Sequence[int]) -> None:
-        """Puts `nodes`, in the given order, right before `anchor`."""
+        """Puts `nodes`, in their present order, right before `anchor`."""
         self._unlink(nodes)
         self._insert(self._previous[anchor], nodes)
 
@@ -42,11 +42,13 @@ class Ranking:
             self._next[left], self._previous[right] = right, left
 
     def _insert(self, anchor: int, nodes: Sequence[int]) -> None:
+        if not nodes:
+            return
         ranks, end = self.ranks, self._next[anchor]
-        for left, right in pairwise([anchor, *nodes, end]):
+        run = sorted(nodes, key=ranks.__getitem__)
+        for left, right in pairwise([anchor, *run, end]):
             self._next[left], self._previous[right] = right, left
         # Respacing a run only once it has quadratic room keeps the amortized cost logarithmic.
-        run = list(nodes)
         while end != self._tail and ranks[end] - ranks[anchor] <= (len(run) + 1) ** 2:
             run.append(end)
             end = self._next[end]
