@@ -22,8 +22,23 @@ Lowered = Any
 Flavour = Literal["rtx", "classic"]
 
 
-def onnx_dtype(dtype: str) -> ir.DataType:
+# TensorRT cannot compute in narrow integers, nor ONNX Runtime in bfloat16. Inside an engine such a
+# tensor is held in a wider type, and `Builder.confine` keeps its values to those of its own.
+CARRIERS = {"uint8": "int32", "int8": "int32", "uint16": "int32", "int16": "int32", "bfloat16": "float32"}
+
+
+def carrier(dtype: str) -> str:
+    return CARRIERS.get(dtype, dtype)
+
+
+def stored_dtype(dtype: str) -> ir.DataType:
+    """The type of a weight, or of an engine's input or output."""
     return ir.DataType.from_numpy(numpy_dtype(dtype))
+
+
+def onnx_dtype(dtype: str) -> ir.DataType:
+    """The type that rules compute in."""
+    return stored_dtype(carrier(dtype))
 
 
 def source_of(onnx_node_name: str) -> str:
@@ -59,7 +74,9 @@ class Builder:
     def value(self, value: Value) -> Lowered:
         """The ONNX form of a TensorFlow tensor."""
         constant = value.facts.constant
-        return self._lowered[value] if constant is None else self._initializer(constant, constant)
+        if constant is None:
+            return self._lowered[value]
+        return self.cast(self._initializer(constant, constant), value.dtype)
 
     def values(self, values: Iterable[Value]) -> list[Lowered]:
         return [self.value(value) for value in values]
@@ -68,7 +85,8 @@ class Builder:
         return describe(ir.Value(name=name or f"v{next(self._numbers)}"), dtype, shape)
 
     def constant(self, data: Any, dtype: str) -> OnnxValue:
-        array = np.asarray(data, numpy_dtype(dtype))
+        array = np.asarray(data, numpy_dtype(dtype)).astype(numpy_dtype(carrier(dtype)), copy=False)
+        dtype = carrier(dtype)
         return self._initializer((dtype, array.shape, array.tobytes()), Constant.of(array, dtype))
 
     def int64s(self, data: Iterable[int] | np.ndarray) -> OnnxValue:
@@ -77,7 +95,7 @@ class Builder:
     def _initializer(self, key: Any, constant: Constant) -> OnnxValue:
         if key not in self.initializers:
             value = self.input(constant.dtype, constant.shape, f"c{next(self._numbers)}")
-            dtype = onnx_dtype(constant.dtype)
+            value.dtype = dtype = stored_dtype(constant.dtype)
             value.const_value = ir.LazyTensor(
                 lambda: ir.Tensor(constant.array, dtype), dtype, ir.Shape(constant.shape), name=value.name
             )
@@ -103,7 +121,26 @@ class Builder:
         return self.ops(op_type, *inputs, outputs=1, **attrs)[0]
 
     def cast(self, x: OnnxValue, dtype: str) -> OnnxValue:
-        target = onnx_dtype(dtype)
+        return self._cast(x, onnx_dtype(dtype))
+
+    def store(self, x: OnnxValue, dtype: str) -> OnnxValue:
+        """A carried tensor in its own type."""
+        return self._cast(x, stored_dtype(dtype)) if dtype in CARRIERS else x
+
+    def confine(self, x: OnnxValue, dtype: str) -> OnnxValue:
+        """Rounds or wraps a result that was computed in the carrier of this type."""
+        if dtype not in CARRIERS:
+            return x
+        if dtype == "bfloat16":
+            return self.cast(self.store(x, dtype), dtype)
+        limits = np.iinfo(dtype)
+        count = self.constant(1 << limits.bits, "int32")
+        if limits.min == 0:
+            return self.op("Mod", x, count)
+        lowest = self.constant(limits.min, "int32")
+        return self.op("Add", self.op("Mod", self.op("Sub", x, lowest), count), lowest)
+
+    def _cast(self, x: OnnxValue, target: ir.DataType) -> OnnxValue:
         if x.dtype == target:
             return x
         result = self.op("Cast", x, to=int(target))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Graph, Node, Value
-from tftrt_py.lowering.builder import OPSET, Builder, Flavour, Lowered, describe
+from tftrt_py.lowering.builder import OPSET, Builder, Flavour, Lowered, describe, stored_dtype
 from tftrt_py.lowering.registry import RULES, TENSORS
 
 MAX_RANK = 8
@@ -20,6 +20,8 @@ def why_not_boundary(value: Value) -> str | None:
     """Why the tensor cannot be an input or output of an engine."""
     if value.dtype == "variant":
         return "its TensorList is shared with a node that stays in TensorFlow"
+    if value.dtype in ("int16", "uint16"):
+        return f"TensorRT has no {value.dtype} inputs or outputs"
     return _why_not_tensor(value)
 
 
@@ -64,6 +66,8 @@ def lower_node(b: Builder, node: Node) -> None:
         if lowered is None and value.uses:
             raise Unsupported(f"its output {value.index} is used, and has no lowering")
         if isinstance(lowered, ir.Value) and lowered.producer() is not None and value.dtype in TENSORS:
+            if rule.computes:
+                lowered = b.confine(lowered, value.dtype)
             describe(lowered, value.dtype, value.shape)
         b.bind(value, lowered)
 
@@ -95,7 +99,7 @@ def lower_segment(graph: Graph, flavour: Flavour) -> ir.Model:
     """The ONNX model of a segment. Its outputs are the graph's, and then VALIDITY_OUTPUT if it has checks."""
     b = Builder(flavour)
     inputs = [b.input(value.dtype, value.shape, f"input_{i}") for i, value in enumerate(graph.inputs)]
-    arguments = [_checked_input(b, value, x) for value, x in zip(graph.inputs, inputs, strict=True)]
+    arguments = [_argument(b, value, x) for value, x in zip(graph.inputs, inputs, strict=True)]
     results = lower_body(b, graph, arguments)
     outputs = [
         _named_output(b, result, f"output_{i}", value.dtype, value.shape)
@@ -118,14 +122,16 @@ def _named_output(
     b: Builder, x: ir.Value, name: str, dtype: str, shape: tuple[int | None, ...] | None
 ) -> ir.Value:
     # TensorRT renames an input that is also an output, and collapses an output that is listed twice.
-    output = describe(b.op("Identity", x), dtype, shape)
-    output.name = name
+    output = describe(b.op("Identity", b.store(x, dtype)), dtype, shape)
+    output.name, output.dtype = name, stored_dtype(dtype)
     return output
 
 
-def _checked_input(b: Builder, value: Value, x: ir.Value) -> ir.Value:
+def _argument(b: Builder, value: Value, x: ir.Value) -> ir.Value:
     """Rules rely on what is known of an input's values, which may rest on a guess, so the engine checks it."""
     b.source = value.producer.name
+    x.dtype = stored_dtype(value.dtype)
+    x = b.cast(x, value.dtype)
     partial = value.facts.partial
     if value.is_constant:
         b.require(b.op("Equal", x, b.value(value)))

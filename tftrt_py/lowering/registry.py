@@ -15,7 +15,9 @@ from tftrt_py.lowering.builder import Builder, Lowered
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "int64")
 NUMBERS = FLOATS + INTEGERS
-TENSORS = (*NUMBERS, "bool")
+# The builder carries these as int32. A rule that only moves data need not know.
+NARROW = ("uint8", "int8", "uint16", "int16")
+TENSORS = (*NUMBERS, *NARROW, "bool")
 
 # A rule returns one value for each output of the node. It may return None for an output that it
 # cannot compute, and the node is then refused only if that output is used.
@@ -27,6 +29,11 @@ F = TypeVar("F", bound=RuleFunction)
 class Rule:
     function: RuleFunction
     dtypes: tuple[str, ...] | None
+
+    @property
+    def computes(self) -> bool:
+        """Whether it may make values that its inputs do not hold. A rule that takes bool only moves them."""
+        return self.dtypes is not None and "bool" not in self.dtypes
 
 
 RULES: dict[str, Rule] = {}
