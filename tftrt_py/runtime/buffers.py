@@ -10,6 +10,8 @@ import numpy as np
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | np.ndarray
 
+_RELEASED_BYTES = 1 << 20
+
 
 def as_bytes(buffer: Buffer) -> memoryview:
     """The flat C-order bytes. Only an array in another order is copied."""
@@ -56,14 +58,21 @@ def map_file(path: str | os.PathLike[str]) -> memoryview:
 
 def file_span(view: memoryview) -> tuple[str, int] | None:
     """The path and offset at which another process finds these bytes, if there are any."""
-    owner: Any = view
-    while owner is not None:
-        if isinstance(owner, _MappedFile):
-            in_place = os.path.exists(owner.path) and os.path.samestat(os.stat(owner.path), owner.status)
-            return (owner.path, address_of(view) - address_of(memoryview(owner))) if in_place else None
-        if isinstance(owner, np.memmap) and isinstance(owner.base, mmap.mmap):
-            if owner.mode != "r" or not owner.filename or not os.path.exists(owner.filename):
-                return None
-            return str(owner.filename), owner.offset + address_of(view) - owner.ctypes.data
-        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    mapped = _mapping_of(view)
+    if mapped and os.path.exists(mapped.path) and os.path.samestat(os.stat(mapped.path), mapped.status):
+        return mapped.path, address_of(view) - address_of(memoryview(mapped))
     return None
+
+
+def release_pages(buffer: Buffer) -> None:
+    """Takes a view on a mapped file out of this process's memory. Reading it brings it back."""
+    mapped = _mapping_of(buffer)
+    if mapped and hasattr(mmap, "MADV_DONTNEED") and (size := len(as_bytes(buffer))) >= _RELEASED_BYTES:
+        offset = address_of(buffer) - address_of(memoryview(mapped))
+        mapped.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, size)
+
+
+def _mapping_of(owner: Any) -> _MappedFile | None:
+    while owner is not None and not isinstance(owner, _MappedFile):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    return owner

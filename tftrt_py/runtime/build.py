@@ -126,7 +126,7 @@ def parse_compute_capabilities(values: Iterable[str | float]) -> tuple[str, ...]
         return capabilities
     if refused := [capability for capability in capabilities if capability not in targets]:
         raise InvalidOption(
-            f"{'TensorRT-RTX' if flavour == 'rtx' else 'TensorRT'} cannot build for compute capability "
+            f"{gpus.PRODUCTS[flavour]} cannot build for compute capability "
             f"{', '.join(refused)}, only for {', '.join(targets)}. {advice}."
         )
     return capabilities

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
@@ -14,19 +15,33 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from tftrt_py.runtime.graphs import split_weights
+from tftrt_py.runtime.output_shapes import shapes_depend_on_data
+from tftrt_py.runtime.runner import Allocate, remember
 
 _FATAL_ONLY = 4
+_DIRECT_BYTES = 256 << 10  # Below this, copying an output costs less than binding it.
 
 
 class CpuEngine:
-    """Runs a model on ONNX Runtime. `run` may be called from many threads at once."""
+    """Runs a model on ONNX Runtime. `run` may be called from many threads at once.
 
-    def __init__(self, model: ir.Model, threads: int = 0) -> None:
+    Only the first `result_count` outputs are offered to `allocate`.
+    """
+
+    def __init__(
+        self, model: ir.Model, threads: int = 0, *, optimize: bool = True, result_count: int | None = None
+    ) -> None:
         graph = model.graph
         self._input_names = [value.name for value in graph.inputs if not value.is_initializer()]
         self._output_names = [value.name for value in graph.outputs]
+        self._has_bfloat16 = any(v.dtype == ir.DataType.BFLOAT16 for v in (*graph.inputs, *graph.outputs))
+        self._result_count = result_count
+        self._shapes_repeat = not shapes_depend_on_data(graph)
+        self._large_outputs: dict[tuple, dict[int, tuple[int, ...]]] = {}  # By input shapes.
         serialized, weights = split_weights(model)
         options = _session_options(threads or usable_cores())
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         values = [_ort_value(array) for array in weights.values()]
         if values:
             # ONNX Runtime copies these as it loads.
@@ -37,9 +52,35 @@ class CpuEngine:
         self._run_options = ort.RunOptions()
         self._run_options.log_severity_level = _FATAL_ONLY
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def run(self, inputs: Sequence[np.ndarray], allocate: Allocate | None = None) -> list[np.ndarray]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
-        return self._session.run(self._output_names, feeds, self._run_options)
+        if self._has_bfloat16:  # Only binding by address takes a type that NumPy lacks.
+            return self._run_into({}, feeds)
+        if allocate is None or not self._shapes_repeat:
+            return self._session.run(self._output_names, feeds, self._run_options)
+        shapes = tuple([array.shape for array in inputs])
+        large = self._large_outputs.get(shapes)
+        if large:
+            return self._run_into({index: allocate(index, shape) for index, shape in large.items()}, feeds)
+        outputs = self._session.run(self._output_names, feeds, self._run_options)
+        if large is None:
+            results = enumerate(outputs[: self._result_count])
+            large = {index: y.shape for index, y in results if y.nbytes >= _DIRECT_BYTES}
+            remember(self._large_outputs, shapes, large)
+        return outputs
+
+    def _run_into(self, buffers: dict[int, np.ndarray], feeds: dict[Any, np.ndarray]) -> list[np.ndarray]:
+        binding = self._session.io_binding()
+        contiguous = {name: np.asarray(array, order="C") for name, array in feeds.items()}
+        for name, array in contiguous.items():
+            binding.bind_input(name, "cpu", 0, _onnx_type(array), array.shape, array.ctypes.data)
+        for index, name in enumerate(self._output_names):
+            if (buffer := buffers.get(index)) is None:
+                binding.bind_output(name)
+            else:
+                binding.bind_output(name, "cpu", 0, _onnx_type(buffer), buffer.shape, buffer.ctypes.data)
+        self._session.run_with_iobinding(binding, self._run_options)
+        return [buffers[i] if i in buffers else _copy_of(y) for i, y in enumerate(binding.get_outputs())]
 
 
 def _session_options(threads: int) -> Any:
@@ -52,9 +93,21 @@ def _session_options(threads: int) -> Any:
     return options
 
 
+def _onnx_type(array: np.ndarray) -> int:
+    return int(ir.DataType.from_numpy(array.dtype))
+
+
 def _ort_value(array: np.ndarray) -> Any:
-    onnx_type = int(ir.DataType.from_numpy(array.dtype))
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), onnx_type)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+        array.view(f"u{array.itemsize}"), _onnx_type(array)
+    )
+
+
+def _copy_of(value: Any) -> np.ndarray:
+    array = np.empty(value.shape(), ir.DataType(value.element_type()).numpy())
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from tftrt_py._proto.engine_pb2 import EngineRecord
-from tftrt_py.runtime.buffers import Buffer, as_bytes
+from tftrt_py.runtime.buffers import Buffer, as_bytes, release_pages
 from tftrt_py.runtime.fold import fold_weights
 from tftrt_py.runtime.pack import Blobs, DamagedPack, digest_of, is_digest, read_blob
 
@@ -32,7 +32,7 @@ def serialize_without_weights(model: ir.Model, locate: Locator) -> bytes:
         for name, value, tensor in large:
             location, offset = locate(name, tensor.numpy())
             value.const_value = ir.ExternalTensor(
-                location, offset, tensor.nbytes, tensor.dtype, shape=tensor.shape, name=name
+                location, offset, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape.numpy()), name=name
             )
         return ir.to_proto(model).SerializeToString(deterministic=True)
     finally:
@@ -71,7 +71,7 @@ def weight_digests(record: EngineRecord, blobs: Blobs) -> list[str]:
     return list(dict.fromkeys(entry.value for entry in entries if entry.key == "location"))
 
 
-def load_weightless(record: EngineRecord, blobs: Blobs) -> tuple[ir.Model, dict[ir.Value, str]]:
+def _load_weightless(record: EngineRecord, blobs: Blobs) -> tuple[ir.Model, dict[ir.Value, str]]:
     """The stored model, and the digest of each initializer that has yet to be filled in."""
     model = ir.from_proto(_parse(record, blobs))
     digests = {
@@ -87,7 +87,7 @@ def load_weightless(record: EngineRecord, blobs: Blobs) -> tuple[ir.Model, dict[
 
 def load_graph(record: EngineRecord, blobs: Blobs) -> ir.Model:
     """The stored model, whose weights are read-only views on the blobs."""
-    model, digests = load_weightless(record, blobs)
+    model, digests = _load_weightless(record, blobs)
     for value, digest in digests.items():
         stub, data = value.const_value, read_blob(blobs, digest).toreadonly()
         assert stub is not None
@@ -101,8 +101,19 @@ def load_graph(record: EngineRecord, blobs: Blobs) -> ir.Model:
 def backend_graph(record: EngineRecord, blobs: Blobs, backend: Literal["cpu", "tensorrt"]) -> ir.Model:
     """The model that a backend is given. Both get the stored precision, with weights folded."""
     model = load_graph(record, blobs)
+    stored = [v.const_value.numpy() for v in model.graph.initializers.values() if v.const_value is not None]
     fold_weights(model)
+    for array in stored:
+        release_pages(array)
     return model
+
+
+def drop_weights(model: ir.Model) -> None:
+    """Frees the weights of a model that is done with. Graphs are cyclic, and linger until collected."""
+    for value in model.graph.initializers.values():
+        if value.const_value is not None:
+            release_pages(value.const_value.numpy())
+            value.const_value = None
 
 
 def _parse(record: EngineRecord, blobs: Blobs) -> onnx.ModelProto:
@@ -114,7 +125,8 @@ def _parse(record: EngineRecord, blobs: Blobs) -> onnx.ModelProto:
 
 def _nested_tensors(model: ir.Model) -> Iterator[object]:
     """Every tensor but the main graph's initializers."""
-    for body in (model.graph, *model.functions.values()):
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for body in bodies:
         for node in ir.traversal.RecursiveGraphIterator(body):
             for attribute in node.attributes.values():
                 held = attribute.value

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from tftrt_py._proto.engine_pb2 import EngineRecord, PackIndex
 from tftrt_py.errors import TftrtError
-from tftrt_py.runtime.buffers import Buffer, address_of, aligned_empty, as_bytes, map_file
+from tftrt_py.runtime.buffers import Buffer, address_of, aligned_empty, as_bytes, map_file, release_pages
 
 FORMAT_VERSION = 1
 ALIGNMENT = 64
@@ -125,6 +125,7 @@ class Pack(Mapping[str, memoryview]):
             raise self._damage(f"blob {digest} is cut short")
         if digest not in self._intact:
             self._intact[digest] = digest_of(blob) == digest
+            release_pages(blob)
         if not self._intact[digest]:
             raise self._damage(f"blob {digest} was altered")
         return blob

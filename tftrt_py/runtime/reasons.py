@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 
 from tftrt_py.errors import Fallback
@@ -16,7 +17,10 @@ NO_BACKEND = "no engine backend is in use on this machine"
 NO_PLAN = "no TensorRT plan covers the input shapes"
 WRONG_PLAN = "the TensorRT plan failed its check on this GPU"
 OUT_OF_MEMORY = "the GPU is out of memory"
-CLOSED = "the engine is closed"
+
+BACKENDS = {"tensorrt": "TensorRT", "cpu": "the CPU engine", "native": "its TensorFlow ops"}
+
+_log = logging.getLogger("tftrt")
 
 
 class Declined(Fallback):
@@ -26,6 +30,10 @@ class Declined(Fallback):
         super().__init__(reason)
         self.reason = reason
         self.detail = detail
+
+
+class Unusable(Declined):
+    """TensorRT can serve no call of this engine here, so the next backend takes over."""
 
 
 class EngineLog:
@@ -38,4 +46,14 @@ class EngineLog:
     def once(self, topic: str, detail: str) -> None:
         if detail and topic not in self._said:
             self._said.add(topic)
-            logging.getLogger("tftrt").warning("Engine %s: %s", self._engine_name, " ".join(detail.split()))
+            _log.warning("Engine %s: %s", self._engine_name, " ".join(detail.split()))
+
+    def note(self, detail: str) -> None:
+        _log.info("Engine %s: %s", self._engine_name, detail)
+
+
+@functools.cache
+def note_backend(name: str, reason: str, has_gpu: bool) -> None:
+    """Says once in a process why TensorRT is not in use. An idle GPU deserves a warning."""
+    level = logging.WARNING if has_gpu else logging.INFO
+    _log.log(level, "Each engine runs on %s: %s", BACKENDS[name], reason)

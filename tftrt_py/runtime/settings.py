@@ -16,8 +16,11 @@ def forced_backend() -> str | None:
 
 
 def build_at_runtime(stored: bool) -> bool:
-    switch = _choice("TFTRT_BUILD_AT_RUNTIME", tuple(_SWITCH))
-    return stored if switch is None else _SWITCH[switch]
+    return _switch("TFTRT_BUILD_AT_RUNTIME", stored)
+
+
+def cuda_graphs() -> bool:
+    return _switch("TFTRT_CUDA_GRAPHS", True)
 
 
 def gpu_index() -> int:
@@ -31,6 +34,11 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("TFTRT_CACHE_DIR"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tftrt")
+
+
+def _switch(variable: str, default: bool) -> bool:
+    text = _choice(variable, tuple(_SWITCH))
+    return default if text is None else _SWITCH[text]
 
 
 def _choice(variable: str, allowed: tuple[str, ...]) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 from tftrt_py._proto.engine_pb2 import EngineRecord, Plan, Profile
 from tftrt_py.errors import BuildError
 from tftrt_py.runtime import gpus
+from tftrt_py.runtime.cache import DiskCache
 from tftrt_py.runtime.graphs import backend_graph, split_weights
 from tftrt_py.runtime.pack import Blobs, digest_of
 from tftrt_py.runtime.trt_log import logger_for, take_errors
@@ -16,7 +17,7 @@ DEFAULT_WORKSPACE_BYTES = 4 << 30
 
 # TensorRT-RTX's default target: Ampere and later.
 _RTX_DEFAULT_CAPABILITIES = ("8.0", "8.6", "8.9", "12.0", "12.1")
-_TENSORRT_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BF16"}
+_TIMINGS = "builder.timings"
 
 
 class PlanBuilder:
@@ -24,6 +25,14 @@ class PlanBuilder:
         self._flavour = flavour
         self._trt = gpus.import_tensorrt(flavour)
         self._logger = logger_for(self._trt)
+        self._gpu = gpus.chosen_gpu() if flavour == "classic" else None
+        if self._gpu is not None:
+            from tftrt_py.runtime import cuda
+
+            # Classic TensorRT times its kernels on the current device, which this is from now on.
+            self._device = cuda.open_device(self._gpu.index)
+            self._device.__enter__()
+            self._cache = DiskCache(gpus.target_for(self._gpu))
         self._builder = self._trt.Builder(self._logger)
 
     def build(self, record: EngineRecord, blobs: Blobs) -> tuple[Plan, memoryview]:
@@ -47,10 +56,13 @@ class PlanBuilder:
         config = self._configure(record, plan)
         for profile in record.profiles:
             plan.profiles.append(self._add_profile(config, network, record, profile))
+        timings = None if self._gpu is None else self._attach_timings(config)
         built = self._builder.build_serialized_network(network, config)
         if built is None:
             message = take_errors() or "TensorRT gave no plan and no reason"
             raise BuildError(message, _nodes_named_in(message, node_names))
+        if timings is not None:
+            self._cache.write(_TIMINGS, memoryview(timings.serialize()))
         data = memoryview(built).cast("B")
         plan.digest, plan.size = digest_of(data), len(data)
         return plan, data
@@ -59,13 +71,13 @@ class PlanBuilder:
         trt, wanted = self._trt, record.build
         config = self._builder.create_builder_config()
         workspace = wanted.workspace_bytes or DEFAULT_WORKSPACE_BYTES
+        if self._gpu is not None:  # TensorFlow may hold most of the card.
+            workspace = min(workspace, self._device.free_bytes() // 2)
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
         (config.set_flag if wanted.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
-        if self._flavour == "classic":
-            gpu = gpus.chosen_gpu()
-            assert gpu is not None
-            plan.gpu_name = gpu.name
-            plan.compute_capabilities.append(gpu.compute_capability)
+        if self._gpu is not None:
+            plan.gpu_name = self._gpu.name
+            plan.compute_capabilities.append(self._gpu.compute_capability)
             return config
         plan.compute_capabilities.extend(wanted.compute_capabilities or _RTX_DEFAULT_CAPABILITIES)
         if wanted.compute_capabilities:
@@ -75,6 +87,14 @@ class PlanBuilder:
             if target is None or not config.set_compute_capability(target, position):
                 raise BuildError(take_errors(f"TensorRT-RTX cannot target compute capability {capability}"))
         return config
+
+    def _attach_timings(self, config: Any) -> Any:
+        """The kernel timings of earlier builds on this GPU, which spare most of a build's time."""
+        for saved in (bytes(self._cache.read(_TIMINGS) or b""), b""):
+            timings = config.create_timing_cache(saved)
+            if timings is not None and config.set_timing_cache(timings, False):
+                return timings
+        return None
 
     def _add_profile(self, config: Any, network: Any, record: EngineRecord, profile: Profile) -> Profile:
         """Returns the profile with value ranges only where they bind the plan."""
@@ -123,7 +143,7 @@ def _check_interface(record: EngineRecord, network: Any) -> None:
             raise BuildError(f"TensorRT made the tensors {list(found)} for {[spec.name for spec in specs]}")
         for spec in specs:
             actual = found[spec.name].dtype.name
-            if actual != _TENSORRT_TYPES.get(spec.dtype, spec.dtype.upper()):
+            if actual != gpus.tensorrt_type_name(spec.dtype):
                 raise BuildError(f"TensorRT makes {spec.name!r} {actual}, and the model needs {spec.dtype}")
     for tensor in inputs:
         if tensor.is_shape_tensor and not record.profiles:
