@@ -41,7 +41,7 @@ class GroupGraph:
                 self._predecessors[successor].add(node)
         self._detours: dict[tuple[int, int], int] = {}  # A node that was on each detour found.
         self._landmarks = Landmarks(len(order))
-        self._survey_cost = len(order) + sum(map(len, successors))
+        self._search_budget = len(order) + sum(map(len, successors))
         self._edges_searched = 0
 
     def contract(self, source: int, target: int) -> int | None:
@@ -50,7 +50,7 @@ class GroupGraph:
             return self._merge(source, target, place=target)
         if len(self._predecessors[target]) == 1:
             return self._merge(source, target, place=source)
-        if self._edges_searched > self._survey_cost:
+        if self._edges_searched > self._search_budget:
             self._survey()
         for between in (self._landmarks.node_between(source, target), self._detours.get((source, target))):
             if between is not None and self.members.find(between) not in (source, target):
@@ -115,9 +115,10 @@ class GroupGraph:
         return kept
 
     def _survey(self) -> None:
-        """Runs once searches have cost as much as it does, so it adds only a constant factor."""
+        """Renews the landmarks. A survey reads the whole graph, so it waits until searches have cost more."""
         linked = [g for g, successors in enumerate(self._successors) if successors or self._predecessors[g]]
         self._landmarks.survey(
             sorted(linked, key=self.ranks.__getitem__), self._successors, self._predecessors
         )
         self._edges_searched = 0
+        self._search_budget *= 2

@@ -10,13 +10,13 @@ def group_compatible_pairs(problem: Problem) -> list[list[int]]:
 
     Listing those pairs takes quadratic memory. One number per node stands in for the list: the two
     nodes of such a pair always differ in depth. Neighbours of equal depth are therefore grouped with
-    no cycle check, and as every other edge descends, these groups cannot need each other.
+    no cycle check, and as every edge out of a group descends, these groups cannot need each other.
     """
     depths = _depths(problem)
     members = UnionFind(len(depths))
     for node, producers in enumerate(problem.inputs):
         for producer in producers:
-            if depths[producer] == depths[node]:
+            if depths[producer] == depths[node] and problem.kinds[producer] is not None:
                 members.attach(members.find(node), members.find(producer))
     groups = members.candidate_groups(problem.kinds)
     # Different depths do not prove a pair incompatible, so those are settled between whole groups.
@@ -24,14 +24,17 @@ def group_compatible_pairs(problem: Problem) -> list[list[int]]:
 
 
 def _depths(problem: Problem) -> list[int]:
-    """Returns the most barriers, edges that do not join like candidates, from each node to an output."""
+    """Returns the most barriers on any path from each node to an output.
+
+    Every edge out of a candidate is a barrier, except a data edge to its own kind and device.
+    """
     kinds, devices = problem.kinds, problem.devices
     depths = [0] * len(kinds)
     for node in reversed(problem.order()):
         kind, device, depth = kinds[node], devices[node], depths[node]
         for producer in problem.inputs[node]:
-            is_barrier = kind is None or kinds[producer] != kind or devices[producer] != device
-            depths[producer] = max(depths[producer], depth + is_barrier)
+            is_unlike = kinds[producer] != kind or devices[producer] != device
+            depths[producer] = max(depths[producer], depth + (is_unlike and kinds[producer] is not None))
         for producer in problem.control_inputs[node]:
-            depths[producer] = max(depths[producer], depth + 1)
+            depths[producer] = max(depths[producer], depth + (kinds[producer] is not None))
     return depths
