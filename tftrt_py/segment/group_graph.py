@@ -1,6 +1,7 @@
 """An acyclic graph whose edges can be contracted, with an incremental cycle check."""
 
 from collections.abc import Sequence
+from heapq import heappop, heappush
 
 from .landmarks import Landmarks
 from .problem import Edges
@@ -9,18 +10,21 @@ from .union_find import UnionFind
 
 
 class _Search:
-    """A breadth-first search from one end of an edge, along or against the graph's edges."""
+    """A search from one end of an edge toward the other, nearest rank first."""
 
-    __slots__ = ("best_label", "cost", "expanded", "found", "labels", "neighbours", "start")
+    __slots__ = ("best_label", "cost", "expanded", "labels", "neighbours", "queue", "sign", "start")
 
-    def __init__(self, start: int, neighbours: list[set[int]], labels: list[int]) -> None:
+    def __init__(
+        self, start: int, rank: int, sign: int, neighbours: list[set[int]], labels: list[int]
+    ) -> None:
         self.start = start
+        self.sign = sign  # 1 along the edges, -1 against them.
         self.neighbours = neighbours
         self.labels = labels
         self.best_label = labels[start]
-        self.found = [start]
-        self.expanded = 0
-        self.cost = len(neighbours[start])  # The edges of all that is found: the least that finishing takes.
+        self.queue = [(sign * rank, start)]
+        self.expanded: list[int] = []
+        self.cost = len(neighbours[start])  # The edges read, with those of the next group in the queue.
 
 
 class GroupGraph:
@@ -56,30 +60,26 @@ class GroupGraph:
             if between is not None and self.members.find(between) not in (source, target):
                 return None
 
-        down = _Search(source, self._successors, self._landmarks.joins)
-        up = _Search(target, self._predecessors, self._landmarks.leaves)
+        down = _Search(source, self.ranks[source], 1, self._successors, self._landmarks.joins)
+        up = _Search(target, self.ranks[target], -1, self._predecessors, self._landmarks.leaves)
         between = self._find_detour(down, up)
         if between is not None:
             self._detours[source, target] = between
             return None
-        # The search that ran out has found all that must get out of the way.
-        if down.expanded == len(down.found):
-            self._ranking.move_after(target, down.found[1:])
-            return self._merge(source, target, place=target)
-        self._ranking.move_before(source, up.found[1:])
-        return self._merge(source, target, place=source)
+        return self._merge(source, target, place=self._make_room(down, up))
 
     def _find_detour(self, down: _Search, up: _Search) -> int | None:
-        """Advances the cheaper search until one runs out, or returns a group that is on a detour."""
+        """Returns a group on a detour, or None once the searches run out or pass each other in rank."""
         ranks, lanes = self.ranks, self._landmarks.lanes
         low, high = ranks[down.start], ranks[up.start]
         finders: dict[int, _Search] = {}
-        while down.expanded < len(down.found) and up.expanded < len(up.found):
+        while down.queue and up.queue and down.queue[0][0] < -up.queue[0][0]:
             search, other = (down, up) if down.cost <= up.cost else (up, down)
-            current, neighbours, labels = search.found[search.expanded], search.neighbours, search.labels
+            queue, neighbours, labels = search.queue, search.neighbours, search.labels
+            _, current = heappop(queue)
             if search.expanded and other.start in neighbours[current]:
                 return current
-            search.expanded += 1
+            search.expanded.append(current)
             goal_lane, goal_label = lanes[other.start], -other.best_label
             for group in neighbours[current]:
                 self._edges_searched += 1
@@ -88,11 +88,27 @@ class GroupGraph:
                 if finder is other or labels[group] <= goal_label or lanes[group] == goal_lane:
                     return group
                 finders[group] = search
-                search.found.append(group)
-                search.cost += len(neighbours[group])
+                heappush(queue, (search.sign * ranks[group], group))
                 if labels[group] < search.best_label:
                     search.best_label = labels[group]
+            if queue:
+                search.cost += len(neighbours[queue[0][1]])
         return None
+
+    def _make_room(self, down: _Search, up: _Search) -> int:
+        """Reorders the searched groups so that the merged one fits at one end, and returns that end."""
+        if not down.queue:
+            self._ranking.move_after(up.start, down.expanded[1:])
+            return up.start
+        if not up.queue:
+            self._ranking.move_before(down.start, up.expanded[1:])
+            return down.start
+        pivot_rank, pivot = down.queue[0]
+        self._ranking.move_before(
+            pivot, [group for group in up.expanded[1:] if self.ranks[group] > pivot_rank]
+        )
+        self._ranking.move_before(pivot, down.expanded)
+        return down.start
 
     def _merge(self, source: int, target: int, place: int) -> int:
         """Merges two groups into one that is ranked where `place`, one of the two, was."""
