@@ -17,7 +17,7 @@ from typing import Any
 
 from tftrt_py.errors import BuildError, TftrtError
 from tftrt_py.runtime.buffers import map_file
-from tftrt_py.runtime.pack import BlobSet, Pack
+from tftrt_py.runtime.pack import BlobSet, Pack, digest_of
 
 
 def _read_requests(requests: queue.SimpleQueue[str]) -> None:
@@ -32,8 +32,11 @@ def _serve(builder: Any, request: dict[str, Any]) -> None:
     (record,) = pack.engines.values()
     mapped = functools.cache(map_file)
     spans = {digest: mapped(path)[at : at + size] for digest, (path, at, size) in request["spans"].items()}
-    plan, data = builder.build(record, BlobSet(pack, spans))
-    (folder / "plan").write_bytes(data)
+    with open(folder / "plan", "wb") as file:
+        plan = builder.build(record, BlobSet(pack, spans), file)
+    gc.collect()  # Graphs are cyclic, and hold their weights until collected.
+    data = map_file(folder / "plan")
+    plan.digest, plan.size = digest_of(data), len(data)
     (folder / "description").write_bytes(plan.SerializeToString())
 
 
@@ -57,7 +60,7 @@ def main(flavour: str) -> None:
         except (TftrtError, OSError) as error:
             reply = {"error": str(error)}
         print(json.dumps(reply), file=replies, flush=True)
-        gc.collect()  # Graphs are cyclic, and hold their weights until collected.
+        gc.collect()
 
 
 if __name__ == "__main__":

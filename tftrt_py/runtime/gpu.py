@@ -153,7 +153,8 @@ class GpuEngine:
             loaded = LoadedPlan(record, plan, data, self._target, self._cache)
         except PlanRefused as refusal:
             self._log.once(plan.digest, f"a plan is not used: {refusal}")
-            if isinstance(refusal, GpuRefused):
+            named_this_card = self._target.gpu.compute_capability in plan.compute_capabilities
+            if isinstance(refusal, GpuRefused) and named_this_card:  # Another build would not help.
                 self._stop_building(f"this GPU needs classic TensorRT; run: {gpus.INSTALL_CLASSIC}")
             return False
         for index, profile in enumerate(plan.profiles or [Profile()]):

@@ -23,6 +23,8 @@ class Lane:
     """All methods need the device to be current."""
 
     def __init__(self, plan: LoadedPlan, profile_index: int) -> None:
+        # First, since attributes are released in order, and it must go before all that it uses.
+        self._context: Any = None
         self._plan = plan
         self._stream = cuda.Stream(plan.device)
         self._inputs = Transfer(plan.device, self._stream)

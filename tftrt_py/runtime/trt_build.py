@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 from tftrt_py._proto.engine_pb2 import EngineRecord, Plan, Profile
 from tftrt_py.errors import BuildError
 from tftrt_py.runtime import gpus
 from tftrt_py.runtime.cache import DiskCache
 from tftrt_py.runtime.graphs import backend_graph, split_weights
-from tftrt_py.runtime.pack import Blobs, digest_of
+from tftrt_py.runtime.pack import Blobs
 from tftrt_py.runtime.trt_log import logger_for, take_errors
 
 DEFAULT_WORKSPACE_BYTES = 4 << 30
@@ -35,7 +35,8 @@ class PlanBuilder:
             self._cache = DiskCache(gpus.target_for(self._gpu))
         self._builder = self._trt.Builder(self._logger)
 
-    def build(self, record: EngineRecord, blobs: Blobs) -> tuple[Plan, memoryview]:
+    def build(self, record: EngineRecord, blobs: Blobs, file: BinaryIO) -> Plan:
+        """Writes the plan to `file`, and describes it but for its digest and size."""
         trt = self._trt
         take_errors()
         model = backend_graph(record, blobs, "tensorrt")
@@ -57,15 +58,32 @@ class PlanBuilder:
         for profile in record.profiles:
             plan.profiles.append(self._add_profile(config, network, record, profile))
         timings = None if self._gpu is None else self._attach_timings(config)
-        built = self._builder.build_serialized_network(network, config)
-        if built is None:
+        if not self._serialize(network, config, file):
             message = take_errors() or "TensorRT gave no plan and no reason"
             raise BuildError(message, _nodes_named_in(message, node_names))
         if timings is not None:
             self._cache.write(_TIMINGS, memoryview(timings.serialize()))
-        data = memoryview(built).cast("B")
-        plan.digest, plan.size = digest_of(data), len(data)
-        return plan, data
+        return plan
+
+    def _serialize(self, network: Any, config: Any, file: BinaryIO) -> bool:
+        """Streams where TensorRT can, which spares one copy of the weights."""
+        trt, failures = self._trt, []
+        if not hasattr(self._builder, "build_serialized_network_to_stream"):
+            built = self._builder.build_serialized_network(network, config)
+            return built is not None and file.write(built) > 0
+
+        class Writer(trt.IStreamWriter):  # type: ignore[name-defined]
+            def write(self, data: bytes) -> int:
+                try:
+                    return file.write(data)
+                except OSError as error:  # An exception must not cross into TensorRT.
+                    failures.append(error)
+                    return -1
+
+        succeeded = self._builder.build_serialized_network_to_stream(network, config, Writer())
+        if failures:
+            raise failures[0]
+        return bool(succeeded)
 
     def _configure(self, record: EngineRecord, plan: Plan) -> Any:
         trt, wanted = self._trt, record.build

@@ -32,7 +32,7 @@ class PlanRefused(Exception):
 
 
 class GpuRefused(PlanRefused):
-    """TensorRT refuses the card that the plan was built for, so another build would not help."""
+    """TensorRT refuses the plan because of the card's compute capability."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class LoadedPlan:
     def __init__(
         self, record: EngineRecord, plan: Plan, data: memoryview, target: Target, cache: DiskCache
     ) -> None:
+        # Attributes are released in this order, and each of these needs the next to outlive it.
+        self._context_options: Any = None
+        self._kernels: tuple[cuda.Device, Any, DiskCache, str] | None = None
+        self._engine: Any = None
+        self._runtime: Any = None
         self.trt = trt = import_tensorrt(target.flavour)
         self.device = cuda.open_device(target.gpu.index)
         is_rtx = target.flavour == "rtx"
@@ -64,7 +69,6 @@ class LoadedPlan:
                 raise _failure("TensorRT could not load it")
             self._read_interface(record)
             self._context_options = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-            self._kernels: tuple[cuda.Device, Any, DiskCache, str] | None = None
             if is_rtx:
                 self._configure_rtx(cache, f"{plan.digest}.kernels")
 
