@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from .problem import Problem, expand, reverse_edges
 
@@ -11,9 +12,15 @@ def merge_independent(problem: Problem, groups: Sequence[Sequence[int]]) -> list
     """Merges groups of equal kind and compatible device where that makes no cycle.
 
     Nodes outside `groups` count as non-candidates. With one kind and one device the result has the
-    fewest groups possible. With more, that is NP-hard, and this is a greedy choice.
+    fewest groups possible. With more, the choice is greedy.
     """
-    return expand(_Schedule(problem.collapse(groups)).batches(), groups)
+    merged = expand(_Schedule(problem.collapse(groups)).batches(), groups)
+    # A batch can start too early for a later group to join it. Scheduling from the outputs finds those.
+    forward = problem.collapse(merged)
+    backward = replace(
+        forward, inputs=reverse_edges(forward.inputs), control_inputs=reverse_edges(forward.control_inputs)
+    )
+    return expand(_Schedule(backward).batches(), merged)
 
 
 class _Schedule:
