@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -16,6 +15,7 @@ from tftrt_py.graph import ops
 from tftrt_py.graph.attrs import type_attr, types_attr
 from tftrt_py.graph.ir import Facts, Graph, Node, Value, output_of
 from tftrt_py.graph.types import HANDLE_DTYPES, Constant
+from tftrt_py.options import suggest
 
 MAX_NODES = 2_000_000
 # A Const may state one number for a huge shape. Past this size such a tensor is never expanded.
@@ -28,14 +28,6 @@ def split_name(name: str) -> tuple[str, int]:
         return name[1:], -1
     node, _, index = name.rpartition(":")
     return (node, int(index)) if node and index.isdecimal() else (name, 0)
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest of `known`, with a leading space, or nothing."""
-    names = list(known)
-    near = [other for other in names if other.endswith(f"/{name}") or other.lower() == name.lower()]
-    near = near[:3] or difflib.get_close_matches(name, names[:20_000])
-    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 def find_node(graph: Graph, name: str) -> Node:
@@ -82,7 +74,7 @@ def read_nodes(
         node = graph.insert(Node(proto.name, proto.op, proto.attr, proto.device))
         node.origin = proto
         if definition := signatures.get(node.op) or ops.op_def(node.op):
-            args = ops.output_args(definition, node.attrs, node.name)
+            args = ops.output_args(definition, node.attrs)
             node.outputs = [Value(node, i, dtype, is_ref) for i, (_, dtype, is_ref) in enumerate(args)]
         if node.op == "Const":
             _read_constant(node)
@@ -141,6 +133,8 @@ def write_node(node: Node, proto: NodeDef, name_of: Callable[[Value], str], grap
         proto.ClearField("attr")
         for key, value in node.attrs.items():
             proto.attr[key].CopyFrom(value)
+    if node.bodies or (node.origin is not None and node.origin.op != node.op):
+        proto.ClearField("experimental_type")  # It may list outputs that are gone.
     if node.op == "Const" and "value" not in node.attrs:
         constant = node.outputs[0].facts.constant
         assert constant is not None

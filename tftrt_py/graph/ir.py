@@ -18,11 +18,13 @@ from tftrt_py.segment import CycleError, execution_order
 
 @dataclass(frozen=True)
 class Element:
-    """The tensors inside a TensorList or a variable. `unset`: an empty list of no stated shape."""
+    """The tensors inside a TensorList or a variable. `unset`: a list with nothing written yet."""
 
     dtype: str
     shape: Shape
     unset: bool = False
+    # The shape that a list was made with, against which TensorFlow checks what is stored.
+    declared: Shape = None
 
 
 @dataclass(frozen=True)
@@ -240,7 +242,7 @@ class Graph:
         node = Node(self.fresh_name(name), op, attrs or {}, device)
         node.set_inputs(inputs)
         if dtypes is None:
-            dtypes = [dtype for _, dtype, _ in ops.output_args(ops.op_def(op), node.attrs, name)]
+            dtypes = [dtype for _, dtype, _ in ops.output_args(ops.op_def(op), node.attrs)]
         node.outputs = [Value(node, index, dtype) for index, dtype in enumerate(dtypes)]
         return self.insert(node)
 
@@ -384,9 +386,6 @@ def ancestors(roots: Iterable[Node], stop_at: Iterable[Value] = ()) -> dict[Node
 
 def output_of(node: Node, index: int) -> Value | None:
     """An unregistered op has as many outputs as its consumers say."""
-    if index >= len(node.outputs) and ops.op_def(node.op) is None and index < _MAX_UNKNOWN_OUTPUTS:
+    if index >= len(node.outputs) and ops.op_def(node.op) is None and index < ops.MAX_OUTPUTS:
         node.outputs += [Value(node, i, UNKNOWN_DTYPE) for i in range(len(node.outputs), index + 1)]
     return node.outputs[index] if index < len(node.outputs) else None
-
-
-_MAX_UNKNOWN_OUTPUTS = 65_536

@@ -40,7 +40,7 @@ class Library:
         definition = self._signatures.get(node.op) or ops.op_def(node.op)
         if definition is None:
             raise InvalidModel(f"Node {node.name!r} has the op {node.op!r}, which is not registered.")
-        return [arg for arg, _, _ in ops.output_args(definition, node.attrs, node.name)]
+        return [arg for arg, _, _ in ops.output_args(definition, node.attrs)]
 
     def _read(self, function: FunctionDef) -> Graph:
         graph = Graph(function.signature.name, is_function=True)
@@ -78,10 +78,10 @@ class Library:
         graph.targets = {node: None for node in targets if node is not None}
         return graph
 
-    def add(self, graph: Graph) -> str:
-        """Stores a function graph, and returns its name, which depends on its content alone."""
+    def add(self, graph: Graph, salt: str = "") -> str:
+        """Stores a function graph, and returns its name, which depends on its content and `salt` alone."""
         function = self._write(graph)
-        digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
+        digest = hashlib.sha256(function.SerializeToString(deterministic=True) + salt.encode()).hexdigest()
         # TensorFlow's loader expects a name that ends in an integer.
         stem = graph.name.rstrip("0123456789").rstrip("_")
         name = function.signature.name = f"{stem}_{int(digest[:12], 16)}"

@@ -8,7 +8,6 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.framework import op_def_registry
 
-from tftrt_py.errors import InvalidModel
 from tftrt_py.graph.types import dtype_name
 
 ARGUMENT = "_Arg"
@@ -31,6 +30,13 @@ VARIABLE_READS = frozenset(
 # Marked stateful only so that they are not optimized away. Their one effect is to raise.
 CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 
+ENGINE = "TRTEngineOpV2"
+WEIGHTS = "TRTWeightsV2"
+LOAD_PACK = "TRTLoadPackV2"
+
+MAX_OUTPUTS = 1_000_000
+
+_MISSING = AttrValue(i=1)  # One output, of no known type.
 _known: dict[str, OpDef] = {}
 
 
@@ -50,14 +56,11 @@ def attr_or_default(definition: OpDef | None, attrs: Mapping[str, AttrValue], na
     return None
 
 
-def output_args(definition: OpDef, attrs: Mapping[str, AttrValue], node: str) -> list[tuple[str, str, bool]]:
+def output_args(definition: OpDef, attrs: Mapping[str, AttrValue]) -> list[tuple[str, str, bool]]:
     """For each output of a node: its argument's name, its type, and whether it is a reference."""
 
     def attr(name: str) -> AttrValue:
-        value = attr_or_default(definition, attrs, name)
-        if value is None:
-            raise InvalidModel(f"Node {node!r} ({definition.name}) lacks its attribute {name!r}.")
-        return value
+        return attr_or_default(definition, attrs, name) or _MISSING
 
     outputs = []
     for arg in definition.output_arg:
@@ -66,6 +69,6 @@ def output_args(definition: OpDef, attrs: Mapping[str, AttrValue], node: str) ->
         else:
             types = [arg.type or attr(arg.type_attr).type]
             if arg.number_attr:
-                types *= attr(arg.number_attr).i
+                types *= min(attr(arg.number_attr).i, MAX_OUTPUTS)
         outputs += [(arg.name, dtype_name(enum), arg.is_ref) for enum in types]
     return outputs

@@ -107,7 +107,7 @@ def take_known_switches(graph: Graph) -> bool:
         identity = graph.add_identity(node.name, live_input)
         identity.producer.run_after(node.control_inputs)
         graph.replace_node(node, [identity, identity], [identity.producer])
-    for node, taken in decided.items():
+    for node in decided:
         if node not in dead:
             waits = [*node.control_inputs, *node.inputs[1].producer.control_inputs]
             identity = graph.add_identity(node.name, node.inputs[0])

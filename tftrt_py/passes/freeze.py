@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 import numpy as np
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -106,10 +106,11 @@ def _read(graph: Graph, node: Node, tensor: Value, constant: Constant) -> list[V
     return graph.add(node.name, "GatherV2", [tensor, indices, axis], attrs, node.device).outputs
 
 
-def freeze_arguments(graph: Graph, constants: dict[Value, Constant]) -> None:
-    """Replaces arguments of a function, variables or plain tensors, by their values."""
+def freeze_arguments(graph: Graph, constants: Mapping[Value, Constant | None]) -> None:
+    """Replaces arguments of a function, variables or plain tensors, by their values. None drops an unread one."""
     for argument, constant in constants.items():
-        freeze_variable(graph, argument, constant)
+        if constant is not None:
+            freeze_variable(graph, argument, constant)
     tidy(graph)
     graph.inputs = [value for value in graph.inputs if value not in constants]
     graph.remove([argument.producer for argument in constants])

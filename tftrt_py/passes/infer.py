@@ -102,19 +102,18 @@ class Inference:
             return facts
         if not node.outputs or not _has_shape_function(node):
             return [NO_FACTS] * len(node.outputs)
-        key = node_key(node)
+        key: Hashable = node_key(node)
         if key not in self._shapes:
             self._shapes[key] = self._shape_functions.output_shapes(node)
         shapes = self._shapes[key]
         if shapes is None:
             rejected.append(node)
             return [NO_FACTS] * len(node.outputs)
-        if key in self._results:
-            known = self._results[key]
-        else:
-            known = _shape_query(node) or _evaluate(node, shapes) or _move_entries(node, shapes)
-            if all(is_small_constant(value) or not value.is_constant for value in node.inputs):
-                self._results[key] = known
+        # Equal results must be one object, since that is how graphs are seen to have the same weights.
+        key = key, tuple(value.facts.constant for value in node.inputs if not is_small_constant(value))
+        if key not in self._results:
+            self._results[key] = _shape_query(node) or _evaluate(node, shapes) or _move_entries(node, shapes)
+        known = self._results[key]
         return known or [Facts(shape) for shape in shapes]
 
     def _branch_facts(self, node: Node, guess: Guess | None) -> list[Facts]:

@@ -105,4 +105,3 @@ def _drop_operands(graph: Graph, node: Node, unused: set[int]) -> None:
     node.set_attr("T" if node.op in ops.WHILES else "Tin", types_attr(v.dtype for v in operands(node)))
     for name in ("_read_only_resource_inputs", "_num_original_outputs"):
         node.set_attr(name, None)
-    node.origin = None  # Its full type lists the old outputs.

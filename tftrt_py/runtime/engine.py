@@ -19,10 +19,13 @@ from tftrt_py.runtime.runner import Allocate, Runner, remember
 class Host:
     threads: int = 0
     tensorflow_has_gpu: bool = False
+    cpu_only: bool = False  # For a conversion, which checks an engine before it has a plan.
 
 
 def choose_backend(record: EngineRecord | None, host: Host = Host()) -> tuple[str, str]:
     """Which of "tensorrt", "cpu" and "native" runs here, and why. Builds and loads nothing."""
+    if host.cpu_only:
+        return "cpu", "a conversion is checking it"
     forced = settings.forced_backend()
     if forced in ("cpu", "native"):
         return forced, f"TFTRT_BACKEND is {forced}"
@@ -111,7 +114,7 @@ class Engine:
         with self._lock:
             if self._active is None:
                 name, reason = choose_backend(self.record, self._host)
-                if name != "tensorrt" and settings.forced_backend() not in ("cpu", "native"):
+                if name != "tensorrt" and not self._host.cpu_only and settings.forced_backend() not in ("cpu", "native"):
                     reasons.note_backend(name, reason, has_gpu=bool(gpus.visible_gpus()))
                 self._active = self._open(name, reasons.NO_BACKEND)
             return self._active

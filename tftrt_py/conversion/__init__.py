@@ -1,0 +1,1 @@
+"""The steps of a conversion, in order, over any kind of model."""

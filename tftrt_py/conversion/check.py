@@ -1,0 +1,174 @@
+"""Compares each engine with its native segment, and the whole result with the original, on the samples."""
+
+from __future__ import annotations
+
+import functools
+import re
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tftrt_py.conversion.compare import agrees, relative_error, worst
+from tftrt_py.conversion.engines import Draft
+from tftrt_py.conversion.samples import Sample, Spool
+from tftrt_py.conversion.trial import Outputs, run_converted, run_samples
+from tftrt_py.errors import Fallback
+from tftrt_py.graph.fingerprint import SMALL_ELEMENTS
+from tftrt_py.graph.ir import Node
+from tftrt_py.passes.execute import run_graph
+from tftrt_py.rewrite.entry import Call
+from tftrt_py.runtime import reasons
+from tftrt_py.runtime.engine import Allocate, Engine, Host
+from tftrt_py.tf import registry
+from tftrt_py.tf.model import Model, Rewritten
+
+# An engine in a loop runs many times for one sample. Only its first calls are kept whole.
+_KEPT_CALLS_PER_SAMPLE = 2
+
+
+class Watched:
+    """Stands in for an engine. It notes each call in the draft, and passes it on."""
+
+    def __init__(self, draft: Draft, engine: registry.Runner) -> None:
+        self._draft, self._engine = draft, engine
+        self._lock = threading.Lock()
+        self._room = 0
+        draft.seen_inputs, draft.seen_shapes, draft.seen_values = Spool(), [], {}
+        self.results = Spool()  # One for each of the draft's `seen_inputs`; empty where the engine declined.
+        self.failure: str | None = None
+
+    def next_sample(self) -> None:
+        self._room = _KEPT_CALLS_PER_SAMPLE
+
+    def run(self, inputs: list[np.ndarray], allocate: Allocate | None = None) -> list[np.ndarray]:
+        results: list[np.ndarray] = []
+        try:
+            results = self._engine.run(inputs)
+            return results
+        except Fallback as declined:
+            if str(declined) == reasons.BACKEND_FAILED:
+                self.failure = "ONNX Runtime failed on its segment"
+            raise
+        finally:
+            with self._lock:
+                self._note(inputs, results)
+
+    def _note(self, inputs: list[np.ndarray], results: list[np.ndarray]) -> None:
+        draft = self._draft
+        draft.seen_shapes.append(tuple(array.shape for array in inputs))
+        for index, (array, spec) in enumerate(zip(inputs, draft.record.inputs, strict=True)):
+            if (
+                array.dtype.kind == "i"
+                and array.size <= SMALL_ELEMENTS
+                and list(array.shape) == list(spec.shape)
+            ):
+                draft.seen_values.setdefault(index, []).append(array.copy())
+        if self._room:
+            self._room -= 1
+            draft.seen_inputs.append(inputs)
+            self.results.append(results)
+
+
+@dataclass
+class Verdict:
+    rejected: dict[Draft, str] = field(default_factory=dict)
+    # For each signature's outputs, against the original. None for one that is random.
+    errors: dict[str, float | None] = field(default_factory=dict)
+
+
+def cpu_host() -> Host:
+    return Host(registry.host().threads, cpu_only=True)
+
+
+class Checker:
+    def __init__(self, model: Model, samples: Sequence[Sample]) -> None:
+        self._model, self.samples = model, samples
+        self._names: list[list[str]] = []
+
+    @functools.cached_property
+    def _expected(self) -> Spool:
+        spool = Spool()
+        for outputs in run_samples(self._model.original(), self.samples):
+            self._names.append(list(outputs))
+            spool.append(outputs.values())
+        return spool
+
+    def expected(self, index: int) -> Outputs:
+        """The original's outputs for one of the samples."""
+        arrays = self._expected[index]
+        return dict(zip(self._names[index], arrays, strict=True))
+
+    def label(self, sample: Sample, output: str) -> str:
+        return output if len(self._model.signatures) == 1 else f"{sample.signature.name}/{output}"
+
+    def check(self, rewritten: Rewritten, drafts: Sequence[Draft]) -> Verdict:
+        """The drafts must still be in fp32."""
+        self.expected(0)
+        watched = [Watched(draft, Engine(draft.record, rewritten.blobs, cpu_host())) for draft in drafts]
+        verdict, differing = Verdict(), set()
+
+        def next_sample() -> None:
+            for engine in watched:
+                engine.next_sample()
+
+        for index, outputs in enumerate(
+            run_converted(self._model, rewritten, watched, self.samples, next_sample)
+        ):
+            for name, want in self.expected(index).items():
+                label = self.label(self.samples[index], name)
+                verdict.errors[label] = worst(
+                    [verdict.errors.get(label), relative_error(outputs[name], want)]
+                )
+                if not agrees(outputs[name], want):
+                    differing.add(label)
+        results = [(engine.results, engine.failure) for engine in watched]
+        del watched[:]
+        for draft, (got, failure) in zip(drafts, results, strict=True):
+            if reason := failure or _why_wrong(draft, got):
+                verdict.rejected[draft] = reason
+        if differing and not verdict.rejected:
+            self._judge_outputs(verdict, differing, drafts)
+        return verdict
+
+    def _judge_outputs(self, verdict: Verdict, differing: set[str], drafts: Sequence[Draft]) -> None:
+        """Every engine is right to within rounding, so the model is random, or else it magnifies rounding."""
+        model = self._model
+        for label in sorted(differing):
+            sample = next(
+                s for s in self.samples for name in s.signature.outputs if self.label(s, name) == label
+            )
+            if _is_random(model.entries[0].needed_by(model.entries[0].graph, _call_of(model, sample))):
+                verdict.errors[label] = None
+            elif suspects := [draft for draft in drafts if draft.seen_shapes]:
+                culprit = max(suspects, key=lambda draft: draft.error or 0)
+                verdict.rejected[culprit] = (
+                    f"with its segment in an engine, the output {label} is off by {verdict.errors[label]:.2g}"
+                )
+                return
+
+
+def _call_of(model: Model, sample: Sample) -> Call:
+    return next(call for call in model.entries[0].calls if call.name == sample.signature.name)
+
+
+def _is_random(nodes: Collection[Node]) -> bool:
+    inner = (n for node in nodes for body in node.bodies.values() for graph in body.walk() for n in graph)
+    return any(_RANDOM.search(node.op) and node.has_side_effects for node in (*nodes, *inner))
+
+
+_RANDOM = re.compile(
+    "Random|Multinomial|TruncatedNormal|Sample|Shuffle|Timestamp|PyFunc|Stateful(?!Partitioned)"
+)
+
+
+def _why_wrong(draft: Draft, results: Spool) -> str | None:
+    for inputs, got in zip(draft.seen_inputs, results, strict=True):
+        if not got:
+            continue
+        want = run_graph(draft.segment.graph, inputs)
+        draft.error = worst([draft.error, *map(relative_error, got, want)])
+        if not all(map(agrees, got, want)):
+            return f"its segment's result on a sample differs from TensorFlow's by {draft.error:.2g}"
+    return None

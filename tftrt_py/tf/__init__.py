@@ -1,0 +1,1 @@
+"""Reads and writes models, and provides the TensorFlow ops that converted models use."""

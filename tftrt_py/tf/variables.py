@@ -1,0 +1,174 @@
+"""Decides which of a SavedModel's variables are only ever read, and freezes those in every graph."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+from tensorflow.core.framework.variable_pb2 import VariableDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from tftrt_py.graph import ops
+from tftrt_py.graph.graphdef import fetched, find_node, keep_fetchable, split_name
+from tftrt_py.graph.ir import Node, Value, ancestors
+from tftrt_py.graph.types import HANDLE_DTYPES, Constant
+from tftrt_py.passes.freeze import freeze_variable, is_only_read
+from tftrt_py.passes.simplify import prune
+from tftrt_py.rewrite.entry import Entry
+from tftrt_py.rewrite.grouping import matching
+from tftrt_py.tf.checkpoint import Checkpoint, Key, Restored, forget_keys, restored_variables
+from tftrt_py.tf.known_ops import all_nodes
+from tftrt_py.tf.meta_graph import edit_variable_defs
+from tftrt_py.tf.object_graph import ObjectGraph
+
+_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+class Variables:
+    """A variable is known by its key in the checkpoint, which is all that its many handles have in common."""
+
+    def __init__(
+        self,
+        meta: MetaGraphDef,
+        checkpoint: Checkpoint,
+        objects: ObjectGraph,
+        top_level: Entry,
+        captures: Mapping[Value, tuple[Entry, int]],
+    ) -> None:
+        """`captures` holds each captured argument of a saved function, with its entry and the object bound to it."""
+        self._meta, self._checkpoint, self._objects = meta, checkpoint, objects
+        self._top_level, self._captures = top_level, captures
+        graph, restore_op = top_level.graph, meta.saver_def.restore_op_name
+        self._restored = restored_variables(ancestors([fetched(graph, restore_op)] if restore_op else []))
+        self._object_keys = {node_id: Key(name) for node_id, name in objects.checkpoint_keys().items()}
+        self.frozen: set[Key] = set()
+
+    def choose(self, keep: Sequence[str], pinned_objects: Collection[int]) -> None:
+        """`pinned_objects` are captured by functions that are not rewritten."""
+        entry, graph = self._top_level, self._top_level.graph
+        serving = {node for call in entry.calls for node in entry.needed_by(graph, call)}
+        reachable = serving.union(*(entry.needed_by(graph, call) for call in entry.other_calls))
+        unreachable = {node for node in graph if node not in reachable}
+        startup, fed = entry.needed_at_startup(graph), {value.producer for value in graph.inputs}
+        handles = collections.Counter(
+            node.attr["shared_name"].s
+            for node in all_nodes(self._meta.graph_def)
+            if node.op in ops.VARIABLES and "shared_name" in node.attr
+        )
+
+        def can_freeze(key: Key, restored: Restored) -> bool:
+            variable, node = restored.variable, restored.variable.producer
+            shared_name = node.attr("shared_name")
+            return (
+                node.op in ops.VARIABLES
+                and self._checkpoint.dtypes.get(key.name, "string") not in ("string", *HANDLE_DTYPES)
+                and self._checkpoint.dtypes[key.name] == node.attr("dtype")
+                and not (shared_name and handles[shared_name.encode()] > 1)
+                and node not in startup
+                and fed.isdisjoint([node, *variable.consumers])
+                and is_only_read(variable, unreachable)
+            )
+
+        free = {key for key, users in self._restored.items() if all(can_freeze(key, user) for user in users)}
+        free -= {self._object_keys.get(node_id) for node_id in pinned_objects} | self._named(keep)
+        wanted = {
+            key for key in free if any(user.variable.producer in serving for user in self._restored[key])
+        }
+        for argument, (function, node_id) in self._captures.items():
+            if (key := self._object_keys.get(node_id)) is not None:
+                if not is_only_read(argument):
+                    free.discard(key)
+                elif function.calls and argument.uses:
+                    wanted.add(key)
+        self.frozen = wanted & free
+        slots_of = self._objects.slots()
+        # An optimizer cannot be loaded with a slot for a variable that is gone.
+        for owner in self._frozen_objects():
+            slots = {self._object_keys.get(slot) for slot in slots_of.get(owner, ())}
+            if slots <= free:
+                self.frozen.update(filter(None, slots))
+            else:
+                self.frozen.discard(self._object_keys[owner])
+        self.frozen |= self._keras_copies(free - wanted)
+
+    def _keras_copies(self, unread: set[Key]) -> set[Key]:
+        """A Keras 3 export holds each weight twice, and offers as `variables` the copy that no function reads."""
+        if not self._objects.proto.nodes or self._objects.child(0, "_all_variables") is None:
+            return set()
+        read = collections.Counter(self._description(key) for key in self.frozen)
+        copies = collections.defaultdict(set)
+        for key in unread - {self._object_keys.get(node_id) for _, node_id in self._captures.values()}:
+            if key.name.startswith("variables/"):
+                copies[self._description(key)].add(key)
+        return {key for description, keys in copies.items() if len(keys) <= read[description] for key in keys}
+
+    def _description(self, key: Key) -> Hashable:
+        node = self._restored[key][0].variable.producer
+        return node.attr("debug_name"), node.attr("dtype"), node.attr("shape")
+
+    def _frozen_objects(self) -> set[int]:
+        return {node_id for node_id, key in self._object_keys.items() if key in self.frozen}
+
+    def _named(self, patterns: Sequence[str]) -> set[Key]:
+        names: dict[str, set[Key]] = collections.defaultdict(set)
+        for key, users in self._restored.items():
+            path = key.name.removesuffix(_VALUE_SUFFIX)
+            for name in (path, path.replace("/", "."), *(user.variable.producer.name for user in users)):
+                names[name].add(key)
+        for node_id, key in self._object_keys.items():
+            names[self._objects.proto.nodes[node_id].variable.name].add(key)
+        return {key for name in matching(patterns, names, "keep_variables") for key in names[name]}
+
+    def constant_of(self, node_id: int) -> Constant | None:
+        key = self._object_keys.get(node_id)
+        return self._checkpoint.constant(key) if key is not None and key in self.frozen else None
+
+    def freeze_top_level(self) -> None:
+        graph = self._top_level.graph
+        frozen = {user.variable: key for key in sorted(self.frozen) for user in self._restored[key]}
+        self._keep_other_variables({variable.producer for variable in frozen})
+        self._drop_from_saver(self.frozen)
+        for variable, key in frozen.items():
+            if variable.producer in graph:
+                freeze_variable(graph, variable, self._checkpoint.constant(key))
+
+    def _drop_from_saver(self, keys: Collection[Key]) -> None:
+        graph = self._top_level.graph
+        for user in (user for key in keys for user in self._restored[key]):
+            graph.replace_node(user.assign, user.assign.inputs[: len(user.assign.outputs)], [])
+        prune(graph)
+        forget_keys(graph, keys)
+        prune(graph)
+
+    def _keep_other_variables(self, frozen: set[Node]) -> None:
+        """TensorFlow 1 lists its variables, with their initializers, in collections."""
+        graph = self._top_level.graph
+        tainted = set(frozen)
+        for node in graph.order() if frozen else ():
+            if not tainted.isdisjoint(node.predecessors):
+                tainted.add(node)
+
+        def edit(variable: VariableDef) -> bool:
+            node = graph.find(split_name(variable.variable_name)[0])
+            if node is None or node in frozen:
+                return False
+            if find_node(graph, variable.initializer_name) in tainted:
+                variable.initializer_name = graph.add("tftrt/no_initializer", "NoOp").name
+                variable.ClearField("initial_value_name")
+            names = (
+                variable.variable_name,
+                variable.initializer_name,
+                variable.snapshot_name,
+                variable.initial_value_name,
+            )
+            for name in filter(None, names):
+                keep_fetchable(graph, find_node(graph, name))
+            return True
+
+        edit_variable_defs(self._meta, edit)
+
+    def remove_from_objects(self) -> set[str]:
+        """Stops offering the frozen variables. Returns the checkpoint's tensors that nothing restores any more."""
+        self._objects.remove(self._frozen_objects())
+        still_restored = {key.name for key in self._restored if key not in self.frozen}
+        return {key.name for key in self.frozen} - still_restored
