@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +16,7 @@ from tftrt_py.graph.types import Constant, Shape, numpy_dtype
 OPSET = 20
 # An ONNX node is named SOURCE|NUMBER, after the TensorFlow node that it came from.
 NAME_SEPARATOR = "|"
+VALIDITY_OUTPUT = "valid"
 
 OnnxValue = ir.Value
 # An OnnxValue, or whatever object the rules of a variant type agree on.
@@ -51,6 +53,18 @@ def describe(value: OnnxValue, dtype: str, shape: Shape) -> OnnxValue:
     return value
 
 
+class Mark(NamedTuple):
+    """Tells the optimizer that several nodes add up to one op on this input."""
+
+    op: str
+    input: OnnxValue
+    settings: tuple[Any, ...] = ()
+
+    def on(self, result: OnnxValue) -> OnnxValue:
+        result.meta[Mark.__name__] = self
+        return result
+
+
 class Builder:
     """A rule reads the source graph and writes only here. Weights are held by reference, unread."""
 
@@ -62,7 +76,9 @@ class Builder:
         # Shared with subgraphs, which read every initializer from the main graph's scope.
         self.initializers: dict[Any, OnnxValue] = parent.initializers if parent else {}
         self._numbers: itertools.count[int] = parent._numbers if parent else itertools.count()
-        self._lowered: dict[Value, Lowered] = {}
+        self.parent = parent
+        # A subgraph sees the tensors of the graphs around it.
+        self._lowered: ChainMap[Value, Lowered] = parent._lowered.new_child() if parent else ChainMap()
 
     def subgraph(self) -> Builder:
         """A builder for the body of an If or Loop. Its `checks` are the caller's to carry out."""
@@ -189,6 +205,8 @@ class Builder:
         verdict = None
         for check in self.checks:
             if check.shape is None or len(check.shape):
+                if check.shape is None:  # It may be a scalar, which TensorRT does not reduce.
+                    check = self.op("Unsqueeze", check, self.int64s([0]))
                 # Counting the failures gives the right answer for an empty tensor too.
                 failures = self.op("ReduceSum", self.cast(self.op("Not", check), "int32"), keepdims=0)
                 check = self.op("Equal", failures, self.constant(0, "int32"))

@@ -10,9 +10,9 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Graph, Node, Value
 from tftrt_py.lowering.builder import OPSET, Builder, Flavour, Lowered, describe, stored_dtype
-from tftrt_py.lowering.registry import RULES, TENSORS
+from tftrt_py.lowering.registry import MAX_RANK, RULES, TENSORS
+from tftrt_py.lowering.tensor_list import stand_in
 
-MAX_RANK = 8
 VALIDITY_OUTPUT = "valid"
 
 
@@ -35,19 +35,22 @@ def _why_not_tensor(value: Value) -> str | None:
     return None
 
 
-def _check_tensors(values: Sequence[Value]) -> None:
+def check_tensors(values: Sequence[Value]) -> None:
     for value in values:
         # A constant may only be read by the rule, and a variant is the rule's own business.
         if value.dtype != "variant" and (reason := _why_not_tensor(value)):
             raise Unsupported(reason)
 
 
-def lower_node(b: Builder, node: Node) -> None:
-    """Emits the node and binds its outputs, or raises Unsupported."""
+def lower_node(b: Builder, node: Node, in_body: bool = False) -> None:
+    """Emits the node and binds its outputs, or raises Unsupported.
+
+    What a body emits is named after the node of the segment that holds the body.
+    """
     _load_rules()
     used = [value for value in node.outputs if value.uses]
     if node.outputs and all(value.is_constant for value in node.outputs) and not node.has_side_effects:
-        _check_tensors([value for value in node.inputs if not value.is_constant] + used)
+        check_tensors([value for value in node.inputs if not value.is_constant] + used)
         return
     rule = RULES.get(node.op)
     if rule is None:
@@ -55,11 +58,12 @@ def lower_node(b: Builder, node: Node) -> None:
     dtype = node.attr("T") or node.attr("dtype")
     if rule.dtypes is not None and dtype not in rule.dtypes:
         raise Unsupported(f"{dtype} is not supported for this op")
-    _check_tensors([value for value in node.inputs if not value.is_constant] + used)
+    check_tensors([value for value in node.inputs if not value.is_constant] + used)
     if any(value.facts.guessed for value in used):
         raise Unsupported("the rank of its result depends on the data")
 
-    b.source = node.name
+    if not in_body:
+        b.source = node.name
     result = rule.function(b, node)
     results = list(result) if isinstance(result, Sequence) else [result]
     for value, lowered in zip(node.outputs, results, strict=True):
@@ -85,9 +89,11 @@ def lower_body(b: Builder, graph: Graph, arguments: Sequence[Lowered]) -> list[L
 def why_not(node: Node, flavour: Flavour) -> str | None:
     b = Builder(flavour)
     try:
-        _check_tensors([value for value in node.inputs if not value.is_constant] if node.op in RULES else [])
+        check_tensors([value for value in node.inputs if not value.is_constant] if node.op in RULES else [])
         for value in node.inputs:
-            if not value.is_constant:
+            if value.dtype == "variant" and node.op in RULES:
+                b.bind(value, stand_in(b, value))
+            elif not value.is_constant:
                 b.bind(value, b.input(value.dtype, value.shape) if value.dtype in TENSORS else None)
         lower_node(b, node)
     except Unsupported as refusal:

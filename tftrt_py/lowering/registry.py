@@ -12,6 +12,7 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, Lowered
 
+MAX_RANK = 8
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "int64")
 NUMBERS = FLOATS + INTEGERS

@@ -1,0 +1,77 @@
+import pytest
+import tensorflow as tf
+
+from tests.harness import Case, check_converts, check_hands_back, check_refuses, given
+
+
+def cond(x, flag):
+    return tf.cond(flag, lambda: [x * 2, tf.sin(x)], lambda: [x, tf.ones_like(x)])
+
+
+def switch(x, index):
+    return tf.switch_case(index, [lambda: x + 1, lambda: x * x, lambda: -x])
+
+
+def stateful_switch(x, index):
+    return tf.switch_case(index, [lambda: tf.debugging.check_numerics(x, "x"), lambda: -x])
+
+
+def guarded(x):
+    with tf.control_dependencies([tf.debugging.assert_positive(x)]):
+        return tf.sqrt(x)
+
+
+def gather_if(x, index, flag):
+    return tf.cond(flag, lambda: tf.gather(x, index), lambda: x[0])
+
+
+def write_if(x, flag):
+    items = tf.TensorArray(tf.float32, 3).write(0, x)
+    return tf.cond(flag, lambda: items.write(2, x * 2), lambda: items).stack()
+
+
+def nested(x, flag):
+    return tf.cond(flag, lambda: tf.cond(tf.reduce_sum(x) > 0, lambda: x + 1, lambda: x - 1), lambda: x)
+
+
+YES, NO = given(True, "bool"), given(False, "bool")
+CONVERTS = [
+    Case("then", cond, [2, 3], YES),
+    Case("else", cond, [2, 3], NO),
+    Case("nested", nested, [2, 3], YES),
+    Case("sizes_differ", lambda x, flag: tf.cond(flag, lambda: x[:1], lambda: x), [2, 3], YES),
+    *(Case(f"case_{i}", switch, [3], given(i, "int32")) for i in (-1, 0, 1, 7)),
+    Case("stateful_case", stateful_switch, [3], given(0, "int32")),
+    Case("assert_holds", guarded, given([[1, 2], [3, 4]])),
+    Case("bad_index_in_other_branch", gather_if, [2, 3], given(5, "int32"), NO),
+    Case("list_written", write_if, [2, 3], YES),
+    Case("list_kept", write_if, [3], NO),
+]
+
+
+@pytest.mark.parametrize("case", CONVERTS, ids=str)
+def test_matches_tensorflow(case):
+    check_converts(case)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("assert_fails", guarded, given([1, -2])),
+        Case("bad_index", gather_if, [2, 3], given(5, "int32"), YES),
+    ],
+    ids=str,
+)
+def test_a_failed_check_in_a_branch_hands_the_call_back(case):
+    check_hands_back(case)
+
+
+def test_an_assert_guard_needs_no_if():
+    case = Case("guard", guarded, [3])
+    assert any(node.bodies for node in case.graph())
+    assert "If" not in {node.op_type for node in case.lower().graph}
+
+
+def test_a_refusal_names_the_node_in_the_branch():
+    case = Case("fft", lambda x, f: tf.cond(f, lambda: tf.abs(tf.signal.rfft(x)), lambda: x), [4], YES)
+    check_refuses(case, r"rfft \(RFFT\) in its body: no lowering rule")

@@ -1,0 +1,192 @@
+"""The work of a While that is done outside its iterations: counting them, and reading and writing lists."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tftrt_py.errors import Unsupported
+from tftrt_py.graph.ir import Node, Value
+from tftrt_py.lowering.builder import Builder, Lowered, OnnxValue, describe
+from tftrt_py.lowering.loop_plan import Bound, LoopPlan
+from tftrt_py.lowering.nested import arguments_of, blaming, lower_nodes
+from tftrt_py.lowering.registry import dims
+from tftrt_py.lowering.rules.lists import element_after_write, grows, read_slots
+from tftrt_py.lowering.scalars import (
+    Count,
+    as_vector,
+    compute,
+    count_of,
+    is_same,
+    positions,
+    require_ascending,
+    tensor,
+)
+from tftrt_py.lowering.tensor_list import TensorList, as_slots, checked_slots, resized, set_item, take_rows
+
+# A product for all steps at once is stored whole, so a wide one stays in the loop.
+_MAX_PROJECTED_WIDTH = 16_384
+# TensorRT sets aside a row for every step that a loop may take.
+_MAX_GROWTH = 1 << 20
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the iterations left behind."""
+
+    count: Count
+    last: dict[Value, Lowered]  # Results of the body, as of the last iteration.
+    carried: list[Lowered]
+    # Results of the body, with a row for each iteration. TensorRT pads them to the loop's limit.
+    histories: dict[Value, OnnxValue]
+
+
+class Steps:
+    """Emits what comes before the iterations when it is made, and what comes after them in `results`."""
+
+    def __init__(self, b: Builder, plan: LoopPlan) -> None:
+        self.b, self.plan = b, plan
+        self.operands = arguments_of(b, plan.node.inputs)
+        for graph in (plan.body, plan.condition):
+            for index in plan.invariants:
+                b.bind(graph.inputs[index], self.operands[index])
+        lower_nodes(b, plan.fixed_nodes(plan.body))
+        self._starts = {index: count_of(b, plan.node.inputs[index]) for index in plan.counters}
+        # The number of iterations of a counted loop. For another, the most that its lists have room for.
+        self.limit = self._count() if plan.is_counted else self._room()
+        # Tensors of the body that are worked out for all steps beforehand.
+        self.sequences: dict[Value, OnnxValue] = {}
+        if plan.is_counted and self.limit is not None:
+            for node in plan.body.order():
+                if node.op == "TensorListGetItem" and plan.is_fixed(node.inputs[0]):
+                    self._read_ahead(node, self.limit)
+
+    def _count(self) -> Count:
+        lower_nodes(self.b, self.plan.fixed_nodes(self.plan.condition))
+        count = compute(self.b, "Min", *map(self._steps_within, self.plan.bounds))
+        # Kept as it is where possible, so that it can be seen to be a list's length.
+        lengths = [self.operands[index].length for index in self.plan.writes]
+        return count if any(is_same(count, n) for n in lengths) else compute(self.b, "Max", count, 0)
+
+    def _steps_within(self, bound: Bound) -> Count:
+        ends = [count_of(self.b, bound.limit), self._starts[bound.counter]]
+        distance = compute(self.b, "Sub", *ends[:: self.plan.counters[bound.counter]])
+        return compute(self.b, "Add", distance, int(bound.inclusive))
+
+    def _room(self) -> Count | None:
+        writes = self.plan.writes
+        for index, write in writes.items():
+            if not grows(write):
+                return self.operands[index].length
+        if not writes:
+            return None
+        limits = [bound.limit.constant for bound in self.plan.bounds]
+        if all(limit is not None and abs(limit) > _MAX_GROWTH for limit in limits):
+            raise Unsupported("a TensorList grows in a loop that has no bound (set maximum_iterations)")
+        return compute(self.b, "Min", self._count(), _MAX_GROWTH)
+
+    def _counter_after(self, b: Builder, counter: int, steps: Count) -> Count:
+        return compute(b, "Add" if self.plan.counters[counter] > 0 else "Sub", self._starts[counter], steps)
+
+    def _read_ahead(self, read: Node, count: Count) -> None:
+        b, counter = self.b, self.plan.counter_at(read.inputs[1])
+        if counter is None:
+            return
+        items = b.value(read.inputs[0])
+        with blaming(read):
+            rows = read_slots(b, read, items, read.inputs[2])
+        if not self._covers(counter, count, items):
+            slots = checked_slots(b, self._counter_after(b, counter, positions(b, count)), items.length)
+            rows = b.op("Gather", rows, slots)
+        self.sequences[read.outputs[0]] = b.cast(rows, read.outputs[0].dtype)
+
+    def _covers(self, counter: int, count: Count, items: TensorList) -> bool:
+        """Whether the counter surely visits every slot, first to last."""
+        return (
+            self.plan.counters[counter] > 0
+            and is_same(self._starts[counter], 0)
+            and is_same(count, items.length)
+        )
+
+    def project_sequences(self) -> None:
+        """Multiplies all steps by fixed weights at once, which is far faster than one step at a time."""
+        for node in self.plan.body.order():
+            if len(node.inputs) != 2 or node.inputs[0] not in self.sequences or node.attr("T") != "float32":
+                continue
+            x, weights = node.inputs
+            width = weights.shape[-1] if weights.shape else None
+            if not self.plan.is_fixed(weights) or len(x.shape or ()) != 2 or width is None:
+                continue
+            if node.op == "MatMul" and not (node.attr("transpose_a") or node.attr("transpose_b")):
+                op = "MatMul" if width <= _MAX_PROJECTED_WIDTH else None
+            else:
+                op = "Add" if node.op == "BiasAdd" and dims(x)[1] == width else None
+            if op is not None:
+                rows = self.b.op(op, self.sequences[x], self.b.value(weights))
+                self.sequences[node.outputs[0]] = describe(rows, "float32", (None, dims(x)[0], width))
+
+    def bind_step(self, b: Builder, step: OnnxValue, values: Iterable[Value]) -> None:
+        """Binds those of these tensors of the body that follow from the number of the step alone."""
+        for value in values:
+            if value in self.sequences:
+                b.bind(value, describe(b.op("Gather", self.sequences[value], step), value.dtype, value.shape))
+            elif self.plan.is_counted and (counter := self.plan.counter_at(value)) is not None:
+                b.bind(value, b.cast(tensor(b, self._counter_after(b, counter, step)), "int32"))
+
+    def needs_history(self, item: Value) -> bool:
+        return any(
+            write.inputs[-1] is item and not self._keeps_last(write) for write in self.plan.writes.values()
+        )
+
+    def _keeps_last(self, write: Node) -> bool:
+        return write.op == "TensorListSetItem" and self.plan.is_fixed(write.inputs[1])
+
+    def results(self, outcome: Outcome) -> list[Lowered]:
+        b, plan, results = self.b, self.plan, list(self.operands)
+        for index in plan.counters:
+            if plan.is_counted and plan.node.outputs[index].uses:
+                results[index] = b.cast(tensor(b, self._counter_after(b, index, outcome.count)), "int32")
+        for index in plan.invariants:
+            if plan.node.outputs[index].uses:
+                results[index] = b.value(plan.node.inputs[index])
+        for index, value in zip(plan.carried, outcome.carried, strict=True):
+            results[index] = value
+        if plan.writes:
+            # With no iteration, nothing shows the shape of what would have been written.
+            require_ascending(b, 1, outcome.count)
+        for index, write in plan.writes.items():
+            with blaming(write):
+                results[index] = self._written(write, results[index], outcome)
+        return results
+
+    def _written(self, write: Node, items: TensorList, outcome: Outcome) -> TensorList:
+        b, item, count = self.b, write.inputs[-1], outcome.count
+        element = element_after_write(write, dims(item))
+        if self._keeps_last(write):
+            if item in outcome.last:
+                slot = b.op("Unsqueeze", outcome.last[item], b.int64s([0]))
+            else:
+                slot = b.op("Gather", outcome.histories[item], as_vector(b, compute(b, "Sub", count, 1)))
+            return set_item(
+                b, items, element, count_of(b, write.inputs[1]), as_slots(b, slot, item.shape, element)
+            )
+
+        rows = as_slots(b, outcome.histories[item], item.shape, element)
+        counter = self.plan.counter_at(write.inputs[1]) if write.op == "TensorListSetItem" else None
+        first = items.length if counter is None else self._starts[counter]
+        if counter is not None and self._covers(counter, count, items):
+            return TensorList(items.length, rows)
+        if counter is not None and self.plan.counters[counter] < 0:
+            require_ascending(b, count, compute(b, "Add", first, 1), items.length)
+            sources = b.op("Sub", tensor(b, first), positions(b, items.length))
+            return take_rows(b, items, element, rows, count, sources)
+        end = compute(b, "Add", first, count)
+        if grows(write) and is_same(first, 0) and is_same(items.length, 0):
+            return TensorList(count, b.op("Slice", rows, b.int64s([0]), as_vector(b, count), b.int64s([0])))
+        if grows(write):
+            items = resized(b, items, compute(b, "Max", items.length, end))
+        require_ascending(b, 0, first)
+        require_ascending(b, end, items.length)
+        return take_rows(
+            b, items, element, rows, count, tensor(b, compute(b, "Sub", positions(b, items.length), first))
+        )
