@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tftrt_py.graph.ir import Node
+from tftrt_py.lowering.arithmetic import choose, unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
-from tftrt_py.lowering.rules.shape import unsqueezed
 from tftrt_py.lowering.rules.symbolic import Expr, Operand
 
 
@@ -17,7 +17,7 @@ def expanded(b: Builder, x: OnnxValue, sizes: Sequence[Operand]) -> OnnxValue:
 
 
 def chosen(b: Builder, condition: Operand, x: OnnxValue, y: OnnxValue, dtype: str) -> OnnxValue:
-    return b.op("Where", sym.tensor(b, condition, "bool"), x, y)
+    return choose(b, sym.tensor(b, condition, "bool"), x, y, dtype)
 
 
 @lowers("Fill", dtypes=TENSORS)
@@ -65,7 +65,7 @@ def _require_progress(b: Builder, start: Operand, limit: Operand, delta: Operand
 
 @lowers("Range", dtypes=None)
 def range_(b: Builder, node: Node) -> OnnxValue:
-    """Integers, or float32 with constant bounds."""
+    """Integers and float32."""
     [result] = node.outputs
     if result.dtype in INTEGERS:
         start, limit, delta = (sym.entries(b, value)[0] for value in node.inputs)
@@ -73,18 +73,18 @@ def range_(b: Builder, node: Node) -> OnnxValue:
         delta = sym.where(sym.equal(delta, 0), 1, delta)
         return b.cast(b.op("Range", *(sym.scalar(b, n) for n in (start, limit, delta))), result.dtype)
     sym.require(b, result.dtype == "float32", f"{result.dtype} is not supported for this op")
-    start, limit, delta = (Expr(b, b.value(value), "float32") for value in node.inputs)
+    start, limit, delta = (sym.floats(b, value) for value in node.inputs)
     count = dims(result)[0]
     if count is None:
         _require_progress(b, start, limit, delta)
-        steps = sym.where(sym.equal(delta, 0), 0.0, sym.rounded("Ceil", (limit - start) / delta))
+        steps = sym.where(sym.equal(delta, 0), 0.0, sym.unary("Ceil", (limit - start) / delta))
         count = sym.trailing(sym.maximum(sym.astype(steps, "int64"), 0))
     return (start + sym.astype(sym.arange(b, count), "float32") * delta).value
 
 
 @lowers("LinSpace", dtypes=("float32",))
 def lin_space(b: Builder, node: Node) -> OnnxValue:
-    start, stop = (Expr(b, b.value(value), "float32") for value in node.inputs[:2])
+    start, stop = (sym.floats(b, value) for value in node.inputs[:2])
     [count] = sym.entries(b, node.inputs[2])
     sym.require(b, count > 0, "the count is not positive")
     index, last = sym.arange(b, count), sym.maximum(count - 1, 1)
@@ -98,6 +98,6 @@ def one_hot(b: Builder, node: Node) -> OnnxValue:
     axis = node.attr("axis") % (rank(indices) + 1)
     classes = sym.arange(b, sym.natural(b, sym.entries(b, depth)[0], "the depth"))
     # ONNX's OneHot would count a negative index from the end.
-    column = Expr(b, unsqueezed(b, b.indices(indices), [axis]))
+    column = Expr(b, unsqueeze(b, b.indices(indices), [axis]))
     hot = sym.equal(column, sym.trailing(classes, rank(indices) - axis))
     return chosen(b, hot, b.value(on), b.value(off), on.dtype)

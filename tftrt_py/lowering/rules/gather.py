@@ -9,7 +9,7 @@ import numpy as np
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.registry import TENSORS, dims, lowers, rank
+from tftrt_py.lowering.registry import dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.fill import expanded
 from tftrt_py.lowering.rules.shape import transposed
@@ -74,13 +74,3 @@ def gather_nd(b: Builder, node: Node) -> OnnxValue:
     if not depth:
         return expanded(b, b.value(params), sym.sizes_of(b, indices)[:-1] + sizes)
     return b.op("GatherND", b.value(params), sym.tensor(b, coordinates_in_bounds(b, indices, sizes[:depth])))
-
-
-@lowers("Where", dtypes=TENSORS)
-def where(b: Builder, node: Node) -> OnnxValue:
-    """Classic TensorRT only."""
-    [x] = node.inputs
-    if b.flavour == "rtx":
-        raise Unsupported("TensorRT-RTX has no NonZero")
-    sym.require(b, rank(x) > 0, "its input is a scalar")
-    return transposed(b, b.op("NonZero", b.cast(b.value(x), "bool")), [1, 0])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tftrt_py.graph.ir import Node, Value
+from tftrt_py.lowering.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
-from tftrt_py.lowering.rules.shape import squeezed, unsqueezed
+from tftrt_py.lowering.rules.shape import squeezed
 from tftrt_py.lowering.rules.symbolic import Operand
 
 
@@ -26,7 +27,7 @@ def pack(b: Builder, node: Node) -> OnnxValue:
     if rank(result) == 1 and result.dtype in INTEGERS:
         return _joined_entries(b, node.inputs, result)
     axis = node.attr("axis") % rank(result)
-    return joined(b, [unsqueezed(b, x, [axis]) for x in b.values(node.inputs)], axis)
+    return joined(b, [unsqueeze(b, x, [axis]) for x in b.values(node.inputs)], axis)
 
 
 @lowers("ConcatV2", "Concat", dtypes=TENSORS)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
+from tftrt_py.lowering.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
@@ -24,10 +25,6 @@ def reshaped(b: Builder, x: OnnxValue, sizes: Sequence[Operand]) -> OnnxValue:
 
 def transposed(b: Builder, x: OnnxValue, perm: Sequence[int]) -> OnnxValue:
     return x if list(perm) == sorted(perm) else b.op("Transpose", x, perm=list(perm))
-
-
-def unsqueezed(b: Builder, x: OnnxValue, axes: Sequence[int]) -> OnnxValue:
-    return b.op("Unsqueeze", x, b.int64s(axes)) if axes else x
 
 
 def squeezed(b: Builder, x: OnnxValue, axes: Sequence[int]) -> OnnxValue:
@@ -91,7 +88,7 @@ def expand_dims(b: Builder, node: Node) -> OnnxValue:
     position = sym.constant_axis(axis, rank(x) + 1)
     if not rank(x) and sym.is_tracked(b, x):
         return sym.from_entries(b, sym.entries(b, x), node.outputs[0])
-    return unsqueezed(b, b.value(x), [position])
+    return unsqueeze(b, b.value(x), [position])
 
 
 @lowers("EnsureShape", dtypes=TENSORS)

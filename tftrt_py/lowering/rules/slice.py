@@ -9,10 +9,11 @@ import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
+from tftrt_py.lowering.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import TENSORS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
-from tftrt_py.lowering.rules.shape import squeezed, transposed, unsqueezed
+from tftrt_py.lowering.rules.shape import squeezed, transposed
 from tftrt_py.lowering.rules.symbolic import Operand
 
 # Past either end of any axis. ONNX Runtime gives the largest int32 and int64 a meaning of their own.
@@ -139,7 +140,7 @@ def strided_slice(b: Builder, node: Node) -> OnnxValue:
             result = taken(b, result, sym.in_bounds(b, position, size), axis)
     result = squeezed(b, sliced(b, result, [cut for cut in cuts if cut]), dropped)
     kinds = [index.kind for index in indices if index.kind != "shrink_axis"]
-    return unsqueezed(b, result, [axis for axis, kind in enumerate(kinds) if kind == "new_axis"])
+    return unsqueeze(b, result, [axis for axis, kind in enumerate(kinds) if kind == "new_axis"])
 
 
 def _reversed(b: Builder, x: Value, axes: Sequence[int]) -> OnnxValue:

@@ -16,8 +16,9 @@ import numpy as np
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Value
 from tftrt_py.graph.types import element_count
+from tftrt_py.lowering.arithmetic import as_float32, positive_axis
 from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.registry import INTEGERS, dims
+from tftrt_py.lowering.registry import INTEGERS, dims, require_constant
 
 # A number, a NumPy array or an Expr. One size is an int, or an int64 Expr of shape [1].
 Operand = Any
@@ -26,6 +27,7 @@ _ENTRIES = "tftrt.entries"
 _MAX_TRACKED_ENTRIES = 16
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
+_UNARY = {"Abs": np.abs, "Ceil": np.ceil, "Exp": np.exp, "Floor": np.floor, "Round": np.rint, "Sin": np.sin}
 _KEEP_SIGN = ("Add", "Mul", "Div", "Min")
 
 
@@ -149,11 +151,11 @@ def equal(x: Operand, y: Operand) -> Operand:
 def where(condition: Operand, x: Operand, y: Operand) -> Operand:
     if isinstance(condition, bool | np.bool_):
         return x if condition else y
-    if is_known(condition, x, y):
-        return np.where(condition, x, y)
-    b = next(operand.b for operand in (condition, x, y) if isinstance(operand, Expr))
     is_float = any(isinstance(v, float) or getattr(v, "dtype", None) == "float32" for v in (x, y))
     dtype = "float32" if is_float else "int64"
+    if is_known(condition, x, y):
+        return np.where(condition, x, y).astype(dtype)
+    b = next(operand.b for operand in (condition, x, y) if isinstance(operand, Expr))
     result = b.op("Where", tensor(b, condition, "bool"), tensor(b, x, dtype), tensor(b, y, dtype))
     return Expr(b, result, dtype)
 
@@ -168,10 +170,8 @@ def astype(x: Operand, dtype: str) -> Operand:
     return np.asarray(x).astype(dtype)
 
 
-def rounded(op: str, x: Operand) -> Operand:
-    """Floor, Ceil or Round (to even) of floats."""
-    functions = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}
-    return x.apply(op) if isinstance(x, Expr) else functions[op](x)
+def unary(op: str, x: Operand) -> Operand:
+    return x.apply(op) if isinstance(x, Expr) else _UNARY[op](x)
 
 
 def trailing(x: Operand, count: int = 1) -> Operand:
@@ -181,10 +181,15 @@ def trailing(x: Operand, count: int = 1) -> Operand:
     return np.reshape(x, np.shape(x) + (1,) * count)
 
 
-def arange(b: Builder, count: Operand) -> Operand:
-    if is_known(count) and count <= 1 << 16:
+def arange(b: Builder, count: Operand, largest_constant: int = 4096) -> Operand:
+    if is_known(count) and count <= largest_constant:
         return np.arange(count, dtype=np.int64)
     return Expr(b, b.op("Range", scalar(b, 0), scalar(b, count), scalar(b, 1)), natural=True)
+
+
+def grid(b: Builder, rows: Operand, columns: Operand) -> tuple[Operand, Operand]:
+    """Row and column numbers that broadcast to a matrix. A large matrix is not stored."""
+    return trailing(arange(b, rows, 64)), arange(b, columns, 64)
 
 
 def require(b: Builder, condition: Operand, reason: str) -> None:
@@ -238,6 +243,10 @@ def integers(b: Builder, value: Value) -> Operand:
     return Expr(b, b.indices(value)) if value.constant is None else value.constant.astype(np.int64)
 
 
+def floats(b: Builder, value: Value) -> Expr:
+    return Expr(b, as_float32(b, value), "float32")
+
+
 def is_tracked(b: Builder, value: Value) -> bool:
     """Whether it is a short integer vector or scalar whose entries can be had without reading it."""
     count = element_count(value.shape)
@@ -283,7 +292,7 @@ def _rebound(b: Builder, entry: Operand) -> Operand:
 
 
 def from_entries(b: Builder, sizes: Sequence[Operand], result: Value) -> OnnxValue:
-    """The scalar or vector `result`. Later rules take its entries directly, which leaves these nodes unused."""
+    """The scalar or vector `result`. Later rules take its entries directly, and leave these nodes unused."""
     x = vector(b, sizes) if dims(result) else scalar(b, sizes[0])
     # Always a new node, since the entries are noted on it.
     x = b.op("Identity", x) if result.dtype == "int64" else b.cast(x, result.dtype)
@@ -293,8 +302,4 @@ def from_entries(b: Builder, sizes: Sequence[Operand], result: Value) -> OnnxVal
 
 def constant_axis(value: Value, rank: int) -> int:
     """A constant axis, counted from the front."""
-    if value.constant is None:
-        raise Unsupported("the axis must be constant")
-    if value.constant.size != 1 or not -rank <= value.constant.item() < rank:
-        raise Unsupported("the axis is out of range")
-    return int(value.constant.item()) % rank
+    return positive_axis(require_constant(value, "the axis"), rank)
