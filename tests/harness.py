@@ -54,6 +54,10 @@ def given(data, dtype="float32", dynamic_axes=None):
     return Input(np.shape(data), dtype, data=data, dynamic_axes=dynamic_axes)
 
 
+def ints(data, dtype="int32"):
+    return given(data, dtype)
+
+
 class Case:
     """A function of tensors. A list among the inputs is the shape of a random float32 one."""
 
