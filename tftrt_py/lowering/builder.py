@@ -182,7 +182,8 @@ class Builder:
         """Joins numbers and int64 vectors into one int64 vector."""
         pieces: list[OnnxValue] = []
         for is_number, run in itertools.groupby(parts, lambda part: not isinstance(part, ir.Value)):
-            pieces += [self.int64s(run)] if is_number else run  # type: ignore[arg-type]
+            group: list[Any] = list(run)
+            pieces += [self.int64s(group)] if is_number else group
         if len(pieces) > 1:
             return self.op("Concat", *pieces, axis=0)
         return pieces[0] if pieces else self.int64s([])

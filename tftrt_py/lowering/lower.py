@@ -1,4 +1,4 @@
-"""Lowers a node or a segment. Asking whether a node converts is lowering it into a builder that is thrown away."""
+"""Lowers a node or a segment. Asking whether a node converts is lowering it into a scratch builder."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def _named_output(
 
 
 def _argument(b: Builder, value: Value, x: ir.Value) -> ir.Value:
-    """Rules rely on what is known of an input's values, which may rest on a guess, so the engine checks it."""
+    """What is known of an input's values may rest on a guess. Rules rely on it, so the engine checks it."""
     b.source = value.producer.name
     x.dtype = stored_dtype(value.dtype)
     x = b.cast(x, value.dtype)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.arithmetic import (
+from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.registry import FLOATS, lowers, rank
+from tftrt_py.lowering.rules.arithmetic import (
     ALL_NUMBERS,
     apply,
     as_float32,
@@ -13,8 +15,6 @@ from tftrt_py.lowering.arithmetic import (
     require_same_size,
     unsqueeze,
 )
-from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.registry import FLOATS, lowers, rank
 
 
 @lowers("Elu", "Selu", "Softplus", "Softsign", dtypes=FLOATS)
@@ -71,7 +71,8 @@ def cross_entropy(b: Builder, node: Node) -> list[OnnxValue]:
     logits, labels = node.inputs
     logs, weights = _log_probabilities(b, logits), as_float32(b, labels)
     # TensorFlow broadcasts the logits before it normalises them.
-    require_same_size(b, logits, 1, node.inputs[1] if rank(labels) else logits, -1)
+    if rank(labels):
+        require_same_size(b, logits, 1, labels, -1)
     return _loss_and_gradient(b, node, logs, b.op("Mul", logs, weights), weights)
 
 

@@ -6,7 +6,9 @@ import functools
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import (
+from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.registry import FLOATS, NUMBERS, dims, lowers, rank
+from tftrt_py.lowering.rules.arithmetic import (
     ALL_NUMBERS,
     apply,
     clamp,
@@ -14,8 +16,6 @@ from tftrt_py.lowering.arithmetic import (
     require_same_size,
     unsqueeze,
 )
-from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.registry import FLOATS, NUMBERS, dims, lowers, rank
 
 _ONNX_NAMES = {"Add": "Add", "AddV2": "Add", "Sub": "Sub", "Mul": "Mul", "Maximum": "Max", "Minimum": "Min"}
 # Any larger power of an integer other than 0, 1 and -1 overflows.

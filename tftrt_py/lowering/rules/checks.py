@@ -1,12 +1,12 @@
-"""Ops that raise on bad data. The engine only notices, and the native segment raises TensorFlow's own error."""
+"""Ops that raise on bad data. The engine only notices, and the native segment raises."""
 
 from __future__ import annotations
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import as_float32
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, dims, lowers
+from tftrt_py.lowering.rules.arithmetic import as_float32
 from tftrt_py.lowering.rules.unary import is_finite
 
 

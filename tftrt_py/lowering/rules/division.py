@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import ALL_NUMBERS, apply
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, lowers
+from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS, apply
 
 
 def _operands(b: Builder, node: Node) -> tuple[OnnxValue, OnnxValue]:
@@ -66,7 +67,10 @@ def truncate_div(b: Builder, node: Node) -> OnnxValue:
 
 @lowers("FloorDiv", dtypes=ALL_NUMBERS)
 def floor_div(b: Builder, node: Node) -> OnnxValue:
-    return floor_divide(b, *_operands(b, node), node.attr("T"))
+    x, y = _operands(b, node)
+    if all(sym.is_tracked(b, v) and all(map(sym.is_natural, sym.entries(b, v))) for v in node.inputs):
+        return b.op("Div", x, y)
+    return floor_divide(b, x, y, node.attr("T"))
 
 
 @lowers("Mod", "TruncateMod", dtypes=("float32", "int32", "int64"))

@@ -6,7 +6,9 @@ import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import (
+from tftrt_py.lowering.builder import Builder, OnnxValue, carrier
+from tftrt_py.lowering.registry import FLOATS, NARROW, TENSORS, dims, lowers, rank
+from tftrt_py.lowering.rules.arithmetic import (
     ALL_NUMBERS,
     apply,
     as_float32,
@@ -15,8 +17,6 @@ from tftrt_py.lowering.arithmetic import (
     require_same_size,
     unsqueeze,
 )
-from tftrt_py.lowering.builder import Builder, OnnxValue, carrier
-from tftrt_py.lowering.registry import FLOATS, NARROW, TENSORS, dims, lowers, rank
 
 _ORDERINGS = {
     "Less": "Less",

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.arithmetic import ALL_NUMBERS, apply, as_float32, from_float32, positive_axis
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import Builder, OnnxValue, carrier
 from tftrt_py.lowering.registry import FLOATS, INTEGERS, dims, lowers, rank, require_constant
+from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS, apply, as_float32, clamp, from_float32
 
-# These can make an empty tensor from one that is not. An engine's own inputs are never empty.
-_MAY_EMPTY = frozenset(
-    ("Slice", "StridedSlice", "SplitV", "Range", "Fill", "Tile", "BroadcastTo", "Where", "OneHot", "TopKV2")
-    + (
-        "ScatterNd",
-        "DynamicPartition",
-        "Bincount",
-        "BatchToSpaceND",
-        "If",
-        "StatelessIf",
-        "While",
-        "StatelessWhile",
-    )
+# Ops whose names start so can make an empty tensor from one that is not. An engine's inputs never are.
+_MAY_EMPTY = re.compile(
+    "Slice|StridedSlice|SplitV|Range|Fill|Tile|BroadcastTo|Where|OneHot|TopK|ScatterNd|DynamicPartition"
+    "|.*Bincount|BatchToSpace|(Stateless)?(If|Case|While)|NonMaxSuppression|TensorList|UnsortedSegment"
 )
-_MAY_EMPTY_FAMILIES = ("NonMaxSuppression", "TensorList", "TensorArray", "UnsortedSegment")
+# ONNX Runtime sums and multiplies integers in float64, and saturates where TensorFlow wraps.
+_EXACT_BELOW = {"int32": 2**31 - 1, "int64": 2**52}
 
 
 def _may_be_empty(value: Value) -> bool:
     pending, seen = [value], {value}
     while pending:
         node = pending.pop().producer
-        if node.op in _MAY_EMPTY or node.op.startswith(_MAY_EMPTY_FAMILIES):
+        if _MAY_EMPTY.match(node.op):
             return True
         sources = {x for x in node.inputs if x not in seen and (x.shape is None or None in x.shape)}
         seen |= sources
@@ -49,17 +44,50 @@ def require_entries(b: Builder, value: Value, axes: list[int]) -> None:
         b.require(apply(b, "Greater", b.vector([b.dim(value, axis) for axis in dynamic]), 0, dtype="int64"))
 
 
+def require_no_nan(b: Builder, x: OnnxValue, axes: list[int], dtype: str) -> None:
+    """For ops that compare entries, where the engines and TensorFlow each treat NaN in their own way."""
+    if dtype in FLOATS and axes:
+        total = b.op("ReduceSum", x, b.int64s(axes), keepdims=1)
+        b.require(b.op("Not", b.op("IsNaN", total)))
+
+
+def reduced(
+    b: Builder, kind: str, x: OnnxValue, axes: list[int], dtype: str, keep: bool = False
+) -> OnnxValue:
+    """TensorFlow's Sum, Prod, Max or Min, or its Mean of floats."""
+    if not axes:
+        return x
+
+    def reduce(operand: OnnxValue) -> OnnxValue:
+        return b.op(f"Reduce{kind}", operand, b.int64s(axes), keepdims=int(keep))
+
+    if kind in ("Max", "Min"):
+        require_no_nan(b, x, axes, dtype)
+        return reduce(x)
+    if dtype in FLOATS:
+        return reduce(x)
+    limit = _EXACT_BELOW[carrier(dtype)]
+    if kind == "Prod":
+        result = reduce(x)
+        b.require(b.op("Equal", result, clamp(b, result, 1 - limit, limit - 1, carrier(dtype))))
+        return result
+    if dtype != "int64":
+        return b.cast(reduce(b.cast(x, "int64")), dtype)
+    b.require(apply(b, "Less", reduce(b.op("Abs", b.cast(x, "float32"))), limit))
+    return reduce(x)
+
+
 def _axes(node: Node) -> list[int]:
-    x, axes = node.inputs
-    listed = [positive_axis(axis, rank(x)) for axis in require_constant(axes, "the axes").ravel()]
-    if len(set(listed)) < len(listed):
-        raise Unsupported("an axis is listed twice")
-    return sorted(listed)
+    count = rank(node.inputs[0])
+    listed = require_constant(node.inputs[1], "the axes").ravel().tolist()
+    axes = sorted({axis % count for axis in listed if -count <= axis < count})
+    if len(axes) < len(listed):
+        raise Unsupported("an axis is out of range or listed twice")
+    return axes
 
 
-def _reduce(b: Builder, node: Node, op: str, x: OnnxValue) -> OnnxValue:
-    axes = _axes(node)
-    return b.op(op, x, b.int64s(axes), keepdims=int(node.attr("keep_dims"))) if axes else x
+def _reduce(b: Builder, node: Node, kind: str, x: OnnxValue, dtype: str) -> OnnxValue:
+    return reduced(b, kind, x, _axes(node), dtype, node.attr("keep_dims"))
 
 
 def _filled(b: Builder, node: Node, number: float) -> OnnxValue:
@@ -71,7 +99,7 @@ def _filled(b: Builder, node: Node, number: float) -> OnnxValue:
     return b.op("Expand", fill, shape) if kept else fill
 
 
-def _of_nothing(op: str, dtype: str) -> float:
+def of_nothing(op: str, dtype: str) -> float:
     if op in ("Max", "Min"):
         low, high = (-np.inf, np.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return low if op == "Max" else high
@@ -87,10 +115,16 @@ def reduction(b: Builder, node: Node) -> OnnxValue:
     value = node.inputs[0]
     x, axes = b.value(value), _axes(node)
     if 0 in dims(value):
-        return _filled(b, node, _of_nothing(node.op, value.dtype))
+        return _filled(b, node, of_nothing(node.op, value.dtype))
     if node.op not in ("Sum", "Prod"):
         require_entries(b, value, axes)
-    return _reduce(b, node, f"Reduce{node.op}", x)
+    if node.op == "Prod" and axes and not node.attr("keep_dims") and sym.is_tracked(b, value):
+        return sym.from_entries(b, [sym.product(sym.entries(b, value))], node.outputs[0])
+    if node.op == "Mean" and value.dtype in INTEGERS:
+        count = sym.maximum(sym.product([sym.size_of(b, value, axis) for axis in axes]), 1)
+        total = _reduce(b, node, "Sum", b.cast(x, "int64"), "int64")
+        return b.cast(b.op("Div", total, sym.scalar(b, count)), value.dtype)
+    return _reduce(b, node, node.op, x, value.dtype)
 
 
 @lowers("All", "Any", dtypes=None)
@@ -101,20 +135,20 @@ def logical_reduction(b: Builder, node: Node) -> OnnxValue:
         return _filled(b, node, node.op == "All")
     # Neither engine reduces bool, and a count is right for an empty tensor too.
     x = b.value(value) if node.op == "Any" else b.op("Not", b.value(value))
-    count = _reduce(b, node, "ReduceSum", b.cast(x, "int32"))
-    return apply(b, "Greater" if node.op == "Any" else "Equal", count, 0, dtype="int32")
+    count = _reduce(b, node, "Sum", b.cast(x, "float32"), "float32")
+    return apply(b, "Greater" if node.op == "Any" else "Equal", count, 0)
 
 
 @lowers("EuclideanNorm", dtypes=FLOATS)
 def euclidean_norm(b: Builder, node: Node) -> OnnxValue:
     """The axes must be constant."""
     x = as_float32(b, node.inputs[0])
-    return from_float32(b, b.op("Sqrt", _reduce(b, node, "ReduceSum", b.op("Mul", x, x))), node.attr("T"))
+    total = _reduce(b, node, "Sum", b.op("Mul", x, x), "float32")
+    return from_float32(b, b.op("Sqrt", total), node.attr("T"))
 
 
 @lowers("L2Loss", dtypes=FLOATS)
 def l2_loss(b: Builder, node: Node) -> OnnxValue:
     x = as_float32(b, node.inputs[0])
-    squares = b.op("Mul", x, x)
-    total = b.op("ReduceSum", squares, keepdims=0) if rank(node.inputs[0]) else squares
+    total = reduced(b, "Sum", b.op("Mul", x, x), list(range(rank(node.inputs[0]))), "float32")
     return from_float32(b, apply(b, "Mul", total, 0.5), node.attr("T"))

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import apply, as_float32, from_float32, lowers_in_float32, polynomial
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import Builder, Mark, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, lowers
+from tftrt_py.lowering.rules.arithmetic import apply, as_float32, from_float32, lowers_in_float32, polynomial
 
 # Below this size a series takes over from the plain formula.
 _NEAR_ZERO = 0.25
@@ -33,12 +33,7 @@ def erfc(b: Builder, node: Node) -> OnnxValue:
     t = apply(b, "Div", 2, apply(b, "Add", b.op("Abs", x), 2))
     tail = b.op("Mul", t, b.op("Exp", b.op("Sub", polynomial(b, t, _ERFC), b.op("Mul", x, x))))
     both_sides = b.op("Where", apply(b, "Less", x, 0), apply(b, "Sub", 2, tail), tail)
-    result = from_float32(b, both_sides, value.dtype)
-    # The optimizer finds GELU by these.
-    source = b.value(value).name
-    assert source is not None
-    b.nodes[-1].metadata_props.update(tf_op="Erfc", tf_input=source)
-    return result
+    return Mark("Erfc", b.value(value)).on(from_float32(b, both_sides, value.dtype))
 
 
 def _near_zero(b: Builder, x: OnnxValue, series: OnnxValue, elsewhere: OnnxValue) -> OnnxValue:
@@ -91,3 +86,45 @@ def xlogy(b: Builder, x: OnnxValue, y: OnnxValue) -> OnnxValue:
 @lowers_in_float32("Xlog1py", dtypes=FLOATS)
 def xlog1py(b: Builder, x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return _times_or_zero(b, "Mul", x, log1p(b, y))
+
+
+def _reflected(b: Builder, x: OnnxValue) -> tuple[OnnxValue, OnnxValue, OnnxValue]:
+    """Where x is negative; x, or 1 - x there; and pi times the distance of x from the nearest integer."""
+    # The poles are left to TensorFlow, with infinities and NaN.
+    offset = b.op("Sub", x, b.op("Round", x))
+    is_positive = b.op("And", apply(b, "Greater", x, 0), apply(b, "Less", x, np.inf))
+    b.require(b.op("Or", is_positive, apply(b, "Greater", b.op("Abs", offset), 0)))
+    z = b.op("Where", is_positive, x, apply(b, "Sub", 1, x))
+    return b.op("Not", is_positive), z, apply(b, "Mul", offset, math.pi)
+
+
+def _steps_up(b: Builder, z: OnnxValue) -> list[OnnxValue]:
+    """z, z + 1 and so on. The asymptotic series are exact in float32 at the last of them."""
+    return [z, *(apply(b, "Add", z, step) for step in range(1, 5))]
+
+
+@lowers_in_float32("Lgamma", dtypes=FLOATS)
+def lgamma(b: Builder, x: OnnxValue) -> OnnxValue:
+    """At a pole the call runs in TensorFlow."""
+    is_negative, z, angle = _reflected(b, x)
+    *steps, far = _steps_up(b, z)
+    inverse = b.op("Reciprocal", far)
+    series = polynomial(b, b.op("Mul", inverse, inverse), [1 / 12, -1 / 360, 1 / 1260])
+    total = b.op("Sub", b.op("Mul", apply(b, "Sub", far, 0.5), b.op("Log", far)), far)
+    total = b.op("Add", total, apply(b, "Add", b.op("Mul", series, inverse), math.log(2 * math.pi) / 2))
+    for step in steps:
+        total = b.op("Sub", total, b.op("Log", step))
+    mirror = b.op("Log", apply(b, "Div", math.pi, b.op("Abs", b.op("Sin", angle))))
+    return b.op("Where", is_negative, b.op("Sub", mirror, total), total)
+
+
+@lowers_in_float32("Digamma", dtypes=FLOATS)
+def digamma(b: Builder, x: OnnxValue) -> OnnxValue:
+    """At a pole the call runs in TensorFlow."""
+    is_negative, z, angle = _reflected(b, x)
+    *steps, far = _steps_up(b, z)
+    series = polynomial(b, b.op("Reciprocal", far), [0, 1 / 2, 1 / 12, 0, -1 / 120, 0, 1 / 252])
+    total = b.op("Sub", b.op("Log", far), series)
+    for step in steps:
+        total = b.op("Sub", total, b.op("Reciprocal", step))
+    return b.op("Where", is_negative, b.op("Sub", total, apply(b, "Div", math.pi, b.op("Tan", angle))), total)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import ALL_NUMBERS, apply, as_float32, lowers_in_float32
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, lowers
+from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS, apply, as_float32, lowers_in_float32
 
 
 @lowers("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", dtypes=FLOATS)

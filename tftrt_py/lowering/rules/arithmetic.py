@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
-from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.registry import INTEGERS, NARROW, NUMBERS, dims, lowers
+from tftrt_py.lowering.registry import INTEGERS, NARROW, NUMBERS, lowers
+from tftrt_py.lowering.rules import symbolic as sym
 
 ALL_INTEGERS = INTEGERS + NARROW
 ALL_NUMBERS = NUMBERS + NARROW
@@ -69,24 +67,10 @@ def unsqueeze(b: Builder, x: OnnxValue, axes: Iterable[int]) -> OnnxValue:
     return b.op("Unsqueeze", x, b.int64s(axes)) if axes else x
 
 
-def positive_axis(axis: int | np.ndarray, rank: int) -> int:
-    if np.size(axis) != 1 or not -rank <= (number := np.asarray(axis).item()) < rank:
-        raise Unsupported("its axis is out of range")
-    return int(number % rank)
-
-
 def require_same_size(b: Builder, x: Value, x_axis: int, y: Value, y_axis: int) -> None:
     """For ops that raise in TensorFlow where ONNX would broadcast a size of 1."""
-    sizes = dims(x)[x_axis], dims(y)[y_axis]
-    if None not in sizes:
-        if sizes[0] != sizes[1]:
-            raise Unsupported("the shapes of its inputs do not agree")
-    elif (x, x_axis) != (y, y_axis):
-        b.require(b.op("Equal", b.dim(x, x_axis), b.dim(y, y_axis)))
+    sym.require_same_sizes(b, [sym.size_of(b, x, x_axis)], [sym.size_of(b, y, y_axis)])
 
 
 def require_same_shape(b: Builder, x: Value, y: Value) -> None:
-    if len(dims(x)) != len(dims(y)):
-        raise Unsupported("the ranks of its inputs do not agree")
-    for axis in range(len(dims(x))):
-        require_same_size(b, x, axis, y, axis)
+    sym.require_same_sizes(b, sym.sizes_of(b, x), sym.sizes_of(b, y))
