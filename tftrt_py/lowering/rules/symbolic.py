@@ -16,7 +16,6 @@ import numpy as np
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Value
 from tftrt_py.graph.types import element_count
-from tftrt_py.lowering.arithmetic import as_float32, positive_axis
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, dims, require_constant
 
@@ -244,7 +243,7 @@ def integers(b: Builder, value: Value) -> Operand:
 
 
 def floats(b: Builder, value: Value) -> Expr:
-    return Expr(b, as_float32(b, value), "float32")
+    return Expr(b, b.cast(b.value(value), "float32"), "float32")
 
 
 def is_tracked(b: Builder, value: Value) -> bool:
@@ -302,4 +301,7 @@ def from_entries(b: Builder, sizes: Sequence[Operand], result: Value) -> OnnxVal
 
 def constant_axis(value: Value, rank: int) -> int:
     """A constant axis, counted from the front."""
-    return positive_axis(require_constant(value, "the axis"), rank)
+    axis = require_constant(value, "the axis")
+    if axis.size != 1 or not -rank <= axis.item() < rank:
+        raise Unsupported("the axis is out of range")
+    return int(axis.item()) % rank
