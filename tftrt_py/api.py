@@ -31,7 +31,7 @@ PathLike = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 
 
-def _silent(doing: str) -> None:
+def silent(doing: str) -> None:
     pass
 
 
@@ -51,7 +51,7 @@ def converting(
     source: PathLike | GraphDef, options: Options, samples: Any = None, progress: Progress | None = None
 ) -> Iterator[Conversion]:
     """Yields a conversion that has yet to run. Its scratch files last as long as the block."""
-    progress = progress or _silent
+    progress = progress or silent
     with tempfile.TemporaryDirectory(prefix="tftrt-") as scratch, collector_paused():
         progress("Reading the model")
         yield Conversion(open_model(source, options), options, samples, Path(scratch), progress)

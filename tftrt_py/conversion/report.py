@@ -67,7 +67,7 @@ class Report:
             "nodes_converted": self.nodes_converted,
             "work_share": self.work_share,
         }
-        return totals | _finite(dataclasses.asdict(self))
+        return totals | finite(dataclasses.asdict(self))
 
     def __str__(self) -> str:
         lines = [self._headline()]
@@ -116,12 +116,12 @@ BACKEND_NAMES = {
 }
 
 
-def _finite(data: Any) -> Any:
+def finite(data: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
+        return {key: finite(value) for key, value in data.items()}
     if isinstance(data, list):
-        return list(map(_finite, data))
+        return list(map(finite, data))
     return 1e308 if isinstance(data, float) and not math.isfinite(data) else data
 
 

@@ -45,7 +45,7 @@ def spread(samples: Sequence[Sample], limit: int = MAX_CHECKED_SAMPLES) -> list[
     ]
 
 
-def _gist(error: Exception) -> str:
+def gist(error: Exception) -> str:
     """The line of TensorFlow's message that says what went wrong."""
     lines = [
         line.strip()
@@ -66,13 +66,13 @@ def run_samples(
         try:
             call = stack.enter_context(program.running())
         except (tf.errors.OpError, ValueError) as error:
-            raise CannotRun(f"TensorFlow cannot start the model here: {_gist(error)}") from error
+            raise CannotRun(f"TensorFlow cannot start the model here: {gist(error)}") from error
         for sample in samples:
             before_each()
             try:
                 yield call(sample.signature, sample.feed)
             except (tf.errors.OpError, ValueError) as error:
-                why = _gist(error)
+                why = gist(error)
                 lacks_support = re.search("OpKernel|only support|not implemented", str(error))
                 if isinstance(error, tf.errors.InvalidArgumentError | ValueError) and not lacks_support:
                     raise InvalidOption(f"The model rejects sample {sample.number}: {why}") from error

@@ -37,6 +37,15 @@ class Signature:
     outputs: Mapping[str, str]  # Each output's name for the user, with its tensor.
 
 
+def session_caller(session: tf.compat.v1.Session) -> Callable[[Signature, Feed], dict[str, np.ndarray]]:
+    def call(signature: Signature, feed: Feed) -> dict[str, np.ndarray]:
+        tensors = {signature.inputs[name].tensor: array for name, array in feed.items()}
+        results = session.run(dict(signature.outputs), tensors)
+        return {name: np.asarray(result) for name, result in results.items() if result is not None}
+
+    return call
+
+
 @dataclass(frozen=True)
 class Program:
     """A graph that a Session can run, and the ops that make it ready, each with its feeds."""
@@ -64,13 +73,7 @@ class Program:
         try:
             for target, feeds in self.startup:
                 session.run(graph.get_operation_by_name(target.partition(":")[0]), feeds)
-
-            def call(signature: Signature, feed: Feed) -> dict[str, np.ndarray]:
-                tensors = {signature.inputs[name].tensor: array for name, array in feed.items()}
-                results = session.run(dict(signature.outputs), tensors)
-                return {name: np.asarray(result) for name, result in results.items() if result is not None}
-
-            yield call
+            yield session_caller(session)
         finally:
             session.close()
 

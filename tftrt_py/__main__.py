@@ -1,0 +1,5 @@
+import sys
+
+from tftrt_py.cli.main import main
+
+sys.exit(main())

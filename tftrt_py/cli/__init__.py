@@ -1,0 +1,1 @@
+"""The `tftrt` command."""
