@@ -16,6 +16,7 @@ from tftrt_py.graph.types import Constant, Shape, numpy_dtype
 OPSET = 20
 # An ONNX node is named SOURCE|NUMBER, after the TensorFlow node that it came from.
 NAME_SEPARATOR = "|"
+_AS_FLOAT32 = "tftrt.as_float32"
 VALIDITY_OUTPUT = "valid"
 
 OnnxValue = ir.Value
@@ -139,9 +140,20 @@ class Builder:
     def cast(self, x: OnnxValue, dtype: str) -> OnnxValue:
         return self._cast(x, onnx_dtype(dtype))
 
+    def load(self, x: OnnxValue, dtype: str) -> OnnxValue:
+        """An engine's input, in its carrier."""
+        if dtype != "uint8":
+            return self.cast(x, dtype)
+        floats = self.cast(x, "float32")  # TensorRT promises to convert uint8 only to and from floats.
+        carried = self.cast(floats, dtype)
+        carried.meta[_AS_FLOAT32] = floats
+        return carried
+
     def store(self, x: OnnxValue, dtype: str) -> OnnxValue:
-        """A carried tensor in its own type."""
-        return self._cast(x, stored_dtype(dtype)) if dtype in CARRIERS else x
+        """A new node that gives the tensor in its own type."""
+        if dtype not in CARRIERS:
+            return self.op("Identity", x)
+        return self._cast(self.cast(x, "float32") if dtype == "uint8" else x, stored_dtype(dtype))
 
     def confine(self, x: OnnxValue, dtype: str) -> OnnxValue:
         """Rounds or wraps a result that was computed in the carrier of this type."""
@@ -159,6 +171,8 @@ class Builder:
     def _cast(self, x: OnnxValue, target: ir.DataType) -> OnnxValue:
         if x.dtype == target:
             return x
+        if target == ir.DataType.FLOAT and _AS_FLOAT32 in x.meta:
+            return x.meta[_AS_FLOAT32]
         result = self.op("Cast", x, to=int(target))
         result.type, result.shape = ir.TensorType(target), x.shape
         return result

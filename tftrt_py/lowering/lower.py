@@ -9,11 +9,18 @@ import onnx_ir as ir
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Graph, Node, Value
-from tftrt_py.lowering.builder import OPSET, Builder, Flavour, Lowered, describe, stored_dtype
+from tftrt_py.lowering.builder import (
+    OPSET,
+    VALIDITY_OUTPUT,
+    Builder,
+    Flavour,
+    Lowered,
+    describe,
+    stored_dtype,
+)
+from tftrt_py.lowering.optimize import optimize
 from tftrt_py.lowering.registry import MAX_RANK, RULES, TENSORS
 from tftrt_py.lowering.tensor_list import stand_in
-
-VALIDITY_OUTPUT = "valid"
 
 
 def why_not_boundary(value: Value) -> str | None:
@@ -121,14 +128,16 @@ def lower_segment(graph: Graph, flavour: Flavour) -> ir.Model:
         opset_imports={"": OPSET},
         name="segment",
     )
-    return ir.Model(onnx_graph, ir_version=10, producer_name="tftrt")
+    model = ir.Model(onnx_graph, ir_version=10, producer_name="tftrt")
+    optimize(model)
+    return model
 
 
 def _named_output(
     b: Builder, x: ir.Value, name: str, dtype: str, shape: tuple[int | None, ...] | None
 ) -> ir.Value:
     # TensorRT renames an input that is also an output, and collapses an output that is listed twice.
-    output = describe(b.op("Identity", b.store(x, dtype)), dtype, shape)
+    output = describe(b.store(x, dtype), dtype, shape)
     output.name, output.dtype = name, stored_dtype(dtype)
     return output
 
@@ -137,7 +146,7 @@ def _argument(b: Builder, value: Value, x: ir.Value) -> ir.Value:
     """What is known of an input's values may rest on a guess. Rules rely on it, so the engine checks it."""
     b.source = value.producer.name
     x.dtype = stored_dtype(value.dtype)
-    x = b.cast(x, value.dtype)
+    x = b.load(x, value.dtype)
     partial = value.facts.partial
     if value.is_constant:
         b.require(b.op("Equal", x, b.value(value)))

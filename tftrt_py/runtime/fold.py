@@ -85,6 +85,7 @@ _EVALUATORS: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, *, perm=None: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes.reshape(-1))),
 }
+FOLDED_OPS = frozenset(_EVALUATORS)
 
 
 def fold_weights(model: ir.Model) -> None:
@@ -99,7 +100,7 @@ def fold_weights(model: ir.Model) -> None:
             continue
         work = _work_of(node)
         if work not in done or not all(name in graph.initializers for name in done[work]):
-            arrays = _evaluate(node)
+            arrays = evaluate(node)
             if arrays is None:
                 continue
             done[work] = [
@@ -142,7 +143,7 @@ def _operand_key(value: ir.Value | None) -> Hashable:
     return id(value.graph), value.name
 
 
-def _evaluate(node: ir.Node) -> list[np.ndarray] | None:
+def evaluate(node: ir.Node) -> list[np.ndarray] | None:
     """The outputs, or None to leave the node for the backend to run or to reject."""
     inputs = [None if v is None or v.const_value is None else v.const_value.numpy() for v in node.inputs]
     attributes = {name: attribute.value for name, attribute in node.attributes.items()}

@@ -6,7 +6,7 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, dims, lowers, rank
-from tftrt_py.lowering.rules.windows import Layout, Slide, Window, operand, refuse_empty, result
+from tftrt_py.lowering.rules.windows import Layout, Slide, Window, refuse_empty
 
 
 @lowers("Conv2D", "Conv3D", "Conv", "DepthwiseConv2dNative", dtypes=FLOATS)
@@ -18,7 +18,7 @@ def convolution(b: Builder, node: Node) -> OnnxValue:
         raise Unsupported("it must have exactly one batch axis")
     window, weights, groups = _filter(b, node, kernel, x)
     window.require_room(b, x)
-    data = window.layout.to_onnx(b, operand(b, x))
+    data = window.layout.to_onnx(b, b.value(x))
     padding = window.padding_attributes(x)
     if padding is None:
         axes = window.layout.spatial_axes
@@ -27,7 +27,7 @@ def convolution(b: Builder, node: Node) -> OnnxValue:
         data, padding = b.op("Pad", data, b.vector([0, 0, *before, 0, 0, *after])), {}
     dilations = [slide.dilation for slide in window.slides]
     y = b.op("Conv", data, weights, group=groups, dilations=dilations, **window.attributes(), **padding)
-    return result(b, node, window.layout.from_onnx(b, y))
+    return window.layout.from_onnx(b, y)
 
 
 def _filter(b: Builder, node: Node, kernel: Value, image: Value) -> tuple[Window, OnnxValue, int]:
@@ -37,7 +37,7 @@ def _filter(b: Builder, node: Node, kernel: Value, image: Value) -> tuple[Window
         raise Unsupported("the filter's shape must be static")
     *extent, depth, outputs = shape
     window = Window.of(node, Layout.of(node, len(shape)), extent)
-    weights = operand(b, kernel)
+    weights = b.value(kernel)
     if node.op.startswith("Depthwise"):
         if len({slide.stride for slide in window.slides}) > 1:
             raise Unsupported("its strides must be equal")
@@ -70,7 +70,7 @@ def transposed_convolution(b: Builder, node: Node) -> OnnxValue:
     trims = list(map(_trim, slides, window.sizes(image), window.sizes(x)))
     y = b.op(
         "ConvTranspose",
-        layout.to_onnx(b, operand(b, x)),
+        layout.to_onnx(b, b.value(x)),
         weights,
         group=groups,
         dilations=[slide.dilation for slide in slides],
@@ -82,7 +82,7 @@ def transposed_convolution(b: Builder, node: Node) -> OnnxValue:
         if trim is None:
             start = b.int64s(slide.pads[:1]) if slide.pads else slide.same_padding(b, size)[0]
             y = b.op("Slice", y, start, b.op("Add", start, size), b.int64s([axis]))
-    return result(b, node, layout.from_onnx(b, y))
+    return layout.from_onnx(b, y)
 
 
 def _trim(slide: Slide, wanted: int | None, given: int | None) -> tuple[int, int] | None:

@@ -12,7 +12,8 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, INTEGERS, NUMBERS, dims, lowers, rank
-from tftrt_py.lowering.rules.windows import operand, refuse_empty, result, transposed
+from tftrt_py.lowering.rules.shape import transposed
+from tftrt_py.lowering.rules.windows import refuse_empty
 
 _MAX_INTEGER_DEPTH = 64
 
@@ -36,14 +37,12 @@ def matmul(b: Builder, node: Node) -> OnnxValue:
         for axis in range(rank(left) - 2):
             _require_equal(b, (left, axis), (right, axis))
     x, y = (
-        transposed(b, operand(b, v), [*range(rank(v) - 2), rank(v) - 1, rank(v) - 2])
-        if flip
-        else operand(b, v)
+        transposed(b, b.value(v), [*range(rank(v) - 2), rank(v) - 1, rank(v) - 2]) if flip else b.value(v)
         for v, flip in zip(node.inputs, flips, strict=True)
     )
     if dtype in INTEGERS:
         return _integer_product(b, x, y, (left, -2 if flips[0] else -1), (right, -1 if flips[1] else -2))
-    return result(b, node, b.op("MatMul", x, y))
+    return b.confine(b.op("MatMul", x, y), dtype)
 
 
 def _integer_product(b: Builder, x: OnnxValue, y: OnnxValue, *summed: tuple[Value, int]) -> OnnxValue:
@@ -113,7 +112,7 @@ def einsum(b: Builder, node: Node) -> OnnxValue:
         y, labels = terms[0].tensor, terms[0].labels
     else:
         y, labels = _contract(b, terms, wanted)
-    return result(b, node, transposed(b, y, [labels.index(label) for label in wanted]))
+    return transposed(b, y, [labels.index(label) for label in wanted])
 
 
 def _labels(text: str, rank: int) -> list[Label]:
@@ -123,7 +122,7 @@ def _labels(text: str, rank: int) -> list[Label]:
 
 def _term(b: Builder, value: Value, text: str) -> _Term:
     places = _labels(text, rank(value))
-    labels, x = list(dict.fromkeys(places)), operand(b, value)
+    labels, x = list(dict.fromkeys(places)), b.value(value)
     if labels != places:
         for axis, label in enumerate(places):
             _require_equal(b, (value, axis), (value, places.index(label)))

@@ -6,7 +6,7 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, dims, lowers, rank
-from tftrt_py.lowering.rules.windows import Layout, operand, refuse_empty, result
+from tftrt_py.lowering.rules.windows import Layout, refuse_empty
 
 _MAX_LRN_RADIUS = 7
 
@@ -67,7 +67,7 @@ def local_response_normalization(b: Builder, node: Node) -> OnnxValue:
     if not (alpha > 0 and 0.01 <= beta <= 1e5 and 1e-5 <= bias <= 1e10):
         raise Unsupported("its bias, alpha or beta is outside the range that TensorRT and ONNX Runtime take")
     layout, size = Layout.of(node, 4), 2 * radius + 1
-    x = layout.to_onnx(b, operand(b, node.inputs[0]))
+    x = layout.to_onnx(b, b.value(node.inputs[0]))
     # ONNX divides alpha by the size.
     y = b.op("LRN", x, size=size, alpha=alpha * size, beta=beta, bias=bias)
-    return result(b, node, layout.from_onnx(b, y))
+    return layout.from_onnx(b, y)

@@ -10,7 +10,7 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, dims, lowers, rank, require_constant
-from tftrt_py.lowering.rules.windows import Layout, Window, operand, refuse_empty, result
+from tftrt_py.lowering.rules.windows import Layout, Window, refuse_empty
 
 _MAX_ARGMAX_WINDOW = 64
 
@@ -27,8 +27,8 @@ def pool(b: Builder, node: Node) -> OnnxValue:
         raise Unsupported("its padding is as long as its window")
     window.require_room(b, x)
     op = "AveragePool" if node.op.startswith("Avg") else "MaxPool"
-    y = b.op(op, window.layout.to_onnx(b, operand(b, x)), **window.attributes(), **padding)
-    return result(b, node, window.layout.from_onnx(b, y))
+    y = b.op(op, window.layout.to_onnx(b, b.value(x)), **window.attributes(), **padding)
+    return window.layout.from_onnx(b, y)
 
 
 def _window(node: Node) -> Window:

@@ -10,6 +10,7 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import dims
+from tftrt_py.lowering.rules.shape import transposed
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Window:
         return {"kernel_shape": [s.kernel for s in self.slides], "strides": [s.stride for s in self.slides]}
 
     def padding_attributes(self, x: Value) -> dict[str, Any] | None:
-        """None if no attribute says it: ONNX's SAME takes no dilation, and may crop a short window's input."""
+        """None if no attribute says it: ONNX's SAME takes no dilation, and may crop for a short window."""
         pads = [slide.padding(size) for slide, size in zip(self.slides, self.sizes(x), strict=True)]
         if None not in pads:
             return {"pads": [pair[side] for side in (0, 1) for pair in pads if pair]}
@@ -113,24 +114,10 @@ class Window:
         """ONNX may round its way to one window where none fits."""
         for slide, axis in zip(self.slides, self.layout.spatial_axes, strict=True):
             least = 1 if slide.pads is None else slide.reach - sum(slide.pads)
-            if dims(x)[axis] is None and least > 1:
+            if dims(x)[axis] is None and least > 1 and slide.stride > 1:
                 b.require(b.op("GreaterOrEqual", b.dim(x, axis), b.int64s([least])))
-
-
-def transposed(b: Builder, x: OnnxValue, perm: Sequence[int]) -> OnnxValue:
-    return x if list(perm) == sorted(perm) else b.op("Transpose", x, perm=list(perm))
 
 
 def refuse_empty(node: Node) -> None:
     if any(0 in (value.shape or ()) for value in (*node.inputs[:2], node.outputs[0])):
         raise Unsupported("one of its tensors is empty")
-
-
-def operand(b: Builder, value: Value) -> OnnxValue:
-    """ONNX Runtime has no bfloat16 kernels for these ops, which TensorFlow accumulates in float32 too."""
-    return b.cast(b.value(value), "float32") if value.dtype == "bfloat16" else b.value(value)
-
-
-def result(b: Builder, node: Node, y: OnnxValue) -> OnnxValue:
-    """Undoes `operand`."""
-    return b.cast(y, "bfloat16") if node.outputs[0].dtype == "bfloat16" else y

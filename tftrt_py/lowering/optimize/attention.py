@@ -1,0 +1,69 @@
+"""Brings attention to the form that backends fuse: MatMul, Add of a mask, Softmax, MatMul."""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from tftrt_py.lowering.optimize.editor import Editor, rewrites
+from tftrt_py.lowering.optimize.layout import behind_transpose, transpose
+from tftrt_py.lowering.optimize.nodes import attr, operands
+
+# A score this low gets no weight beside any that a model produces.
+_MASKED_SCORE = -3e4
+
+
+@rewrites("Transpose")
+def swap_product(g: Editor, node: ir.Node) -> ir.Value | None:
+    """Keras computes keys times queries, and transposes the scores."""
+    perm, matmul = list(attr(node, "perm", ())), g.only_from(operands(node)[0], "MatMul")
+    rank = len(perm)
+    if matmul is None or perm != [*range(rank - 2), rank - 1, rank - 2]:
+        return None
+    if not all(behind_transpose(g, x) and g.rank(x) == rank for x in operands(matmul)):
+        return None
+    return g.like(matmul, *(transpose(g, x, perm) for x in operands(matmul)[::-1]))
+
+
+@rewrites("MatMul")
+def add_mask(g: Editor, node: ir.Node) -> ir.Value | None:
+    """Keras selects by the mask both before and after the Softmax, which keeps the three from fusing.
+
+    Adding -inf does the same, except in rows that are masked throughout. Those are zeroed in the result.
+    """
+    weights, values = operands(node)
+    after = g.only_from(weights, "Where")
+    softmax = after and g.only_from(operands(after)[1], "Softmax")
+    before = softmax and g.only_from(operands(softmax)[0], "Where")
+    if not (after and softmax and before) or node.graph is not g.graph or weights.dtype != ir.DataType.FLOAT:
+        return None
+    mask, scores, filler = operands(before)
+    rank, lowest = g.rank(scores), g.number(filler)
+    if (
+        not rank
+        or not g.rank(mask)
+        or g.rank(weights) != rank
+        or attr(softmax, "axis", -1) not in (-1, rank - 1)
+    ):
+        return None
+    if (
+        after.inputs[0] is not mask
+        or g.number(after.inputs[2]) != 0
+        or lowest is None
+        or lowest > _MASKED_SCORE
+    ):
+        return None
+    if rank < 2 or lowest == -math.inf:
+        return None
+
+    def number(value: float) -> ir.Value:
+        return g.constant(value, weights.dtype)
+
+    kept = g.op("Cast", mask, to=int(ir.DataType.FLOAT))
+    row_is_kept = g.op("ReduceMax", kept, g.constant([-1]))
+    bias = g.op("Where", g.op("Less", kept, row_is_kept), number(-math.inf), number(0))
+    attended = g.like(node, g.like(softmax, g.op("Add", scores, bias)), values)
+    # Selecting hides a masked score that is NaN or infinite, and adding does not.
+    g.require(g.op("Not", g.op("IsNaN", g.op("ReduceMean", attended, keepdims=0))))
+    return g.op("Mul", attended, row_is_kept)
