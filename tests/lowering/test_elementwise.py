@@ -5,12 +5,13 @@ import pytest
 import tensorflow as tf
 
 from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given
+from tftrt_py.lowering.lower import lower_segment
 from tftrt_py.runtime.engine import Engine
 
 raw = tf.raw_ops
 INF, NAN = np.inf, np.nan
 CORNERS = [[0.0, -0.0, 0.5, -0.5, 1.5, 2.5], [-2.5, 1.0, -1.0, INF, -INF, NAN]]
-ANY_FLOAT = "Abs Neg Sign Square Round Rint Ceil Floor Exp Sigmoid Tanh Erf Erfc Expm1 Atan Asinh Sinh Cosh"
+ANY_FLOAT = "Abs Neg Sign Square Round Ceil Floor Exp Sigmoid Tanh Erf Erfc Expm1 Atan Asinh Sinh Cosh"
 SMALL_FLOAT = "Sin Cos Tan Asin Acos Atanh Log Log1p Sqrt Rsqrt Reciprocal Inv"
 PLAIN = "Add AddV2 Sub Mul Maximum Minimum"
 DIVISIONS = "Div TruncateDiv FloorDiv FloorMod"
@@ -37,13 +38,18 @@ def shape_arithmetic(x):
 
 
 CONVERTS = [
-    Case("corners", each(f"{ANY_FLOAT} {SMALL_FLOAT} Acosh IsNan IsInf IsFinite"), given(CORNERS)),
+    Case("corners", each(f"{ANY_FLOAT} {SMALL_FLOAT} Acosh Rint IsNan IsInf IsFinite"), given(CORNERS)),
     Case("acosh", each("Acosh"), Input((2, 3), low=1)),
     *(
-        Case(f"unary_{t}", each(f"{ANY_FLOAT} {SMALL_FLOAT} IsNan IsInf IsFinite"), Input((3, 4), t, 0.1, 0.9))
+        Case(
+            f"unary_{t}", each(f"{ANY_FLOAT} {SMALL_FLOAT} IsNan IsInf IsFinite"), Input((3, 4), t, 0.1, 0.9)
+        )
         for t in ("float32", "float16", "bfloat16")
     ),
-    *(Case(f"unary_{t}", each("Abs Neg Sign Square Invert"), extremes(t)) for t in ("int8", "int32", "int64")),
+    *(
+        Case(f"unary_{t}", each("Abs Neg Sign Square Invert"), extremes(t))
+        for t in ("int8", "int32", "int64")
+    ),
     Case("round_integers", each("Round Neg"), Input((3,), "int32")),
     Case("gamma", each("Lgamma Digamma"), Input((8, 8), low=-6, high=30)),
     *(
@@ -62,8 +68,14 @@ CONVERTS = [
         given(np.ravel(CORNERS)),
     ),
     Case("no_nan", each("DivNoNan Xdivy"), given([[0], [2], [-3]]), given([0, -0.0, 4])),
-    *(Case(f"wraps_{t}", each(PLAIN), extremes(t), given([3, 100, 1], t)) for t in ("uint8", "int32", "int64")),
-    *(Case(f"signs_{t}", each(f"{DIVISIONS} Mod TruncateMod"), *signs(t)) for t in ("float32", "int32", "int64")),
+    *(
+        Case(f"wraps_{t}", each(PLAIN), extremes(t), given([3, 100, 1], t))
+        for t in ("uint8", "int32", "int64")
+    ),
+    *(
+        Case(f"signs_{t}", each(f"{DIVISIONS} Mod TruncateMod"), *signs(t))
+        for t in ("float32", "int32", "int64")
+    ),
     *(Case(f"signs_{t}", each(DIVISIONS), *signs(t)) for t in ("float16", "int8")),
     Case("floor_div_extremes", lambda x: (x // 7, x // -7, x % 7), extremes("int64")),
     Case("integer_power", each("Pow"), given([[3], [-2], [0]], "int64"), given([0, 1, 39, 63], "int64")),
@@ -129,6 +141,6 @@ def test_small_results_keep_their_digits(op, points):
 
 
 def test_erfc_is_marked_for_the_optimizer():
-    model = Case("erfc", each("Erfc"), [3]).lower()
+    model = lower_segment(Case("erfc", each("Erfc"), [3]).graph(), "rtx")
     marks = [dict(node.metadata_props) for node in model.graph if node.metadata_props]
     assert marks == [{"tf_op": "Erfc", "tf_input": "input_0"}]

@@ -43,7 +43,7 @@ def options(x):
         quantized(x, narrow_range=True),
         quantized(x, 0.0, 3.75, signed_input=False),
         quantized(x, 0.0, 0.0),
-        quantized(x, [-1.0, -2, 0, -3], [2.0, 1, 1, 3], axis=1),
+        quantized(x, [-1.0, -2, 0, -3], [2.0, 1, 1, 3], raw.QuantizeAndDequantizeV3, axis=1),
         quantized(x, [0.0] * 4, [0.0] * 4, axis=1, range_given=False),
     ]
 

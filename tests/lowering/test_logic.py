@@ -65,9 +65,16 @@ CONVERTS = [
     *(Case(f"select_{t}", selects, MASK, Input((3, 3), t, 0), Input((3, 3), t, 0)) for t in BOUNDARY_TYPES),
     *(Case(f"cast_{t}", casts, Input((4, 5), t, 0, 100)) for t in BOUNDARY_TYPES),
     Case("cast_wraps", casts, given([-1, 128, 300, -129, 2**20 + 1], "int32")),
-    Case("cast_truncates", lambda x: [tf.cast(x, t) for t in ("int32", "int8", "bool")], given([-1.7, 0.4, 0])),
+    Case(
+        "cast_truncates", lambda x: [tf.cast(x, t) for t in ("int32", "int8", "bool")], given([-1.7, 0.4, 0])
+    ),
     Case("cast_sign", casts, given([-128, -1, 127], "int8")),
     Case("image", lambda x: tf.cast(tf.cast(x, "float32") / 2, "uint8"), Input((2, 3, 3), "uint8", 0, 256)),
+    *(
+        Case(f"rounds_to_{t}", lambda x, t=t: tf.cast(tf.cast(x, t), "float32") * 2, [4, 5])
+        for t in ("float16", "bfloat16")
+    ),
+    Case("uint8_in_and_out", lambda x: (x, x[::-1]), Input((4,), "uint8", 0, 256)),
     Case("16_bits", through_16_bits, given([-1, 40000, 70000, 12000], "int32")),
     Case("bfloat16_rounds_each_step", lambda x: (x + 256) - 256 > 0, given([0.25, 8], "bfloat16")),
     *(Case(f"moves_{t}", moves, Input((2, 4), t, 0, 100)) for t in ("uint8", "int8", "float16", "bfloat16")),
@@ -80,7 +87,9 @@ HANDS_BACK = [
     Case("infinite", checked, given([1, np.inf])),
     Case("nan", checked, given([np.nan, 1], "float16")),
     Case("beyond_uint8", lambda x: tf.cast(x, "uint8"), given([256])),
-    Case("select_does_not_broadcast", lambda c, x, y: raw.Select(condition=c, x=x, y=y), MASK, [3, 3], [1, 3]),
+    Case(
+        "select_does_not_broadcast", lambda c, x, y: raw.Select(condition=c, x=x, y=y), MASK, [3, 3], [1, 3]
+    ),
 ]
 REFUSES = [
     (Case("to_float64", lambda x: tf.cast(x, "float64"), [2]), "float64"),

@@ -40,7 +40,13 @@ def over(functions, *axes):
 
 
 def ranks(x):
-    return tf.argmax(x, 1), tf.argmin(x, 0, "int32"), tf.argmax(x[0]), tf.math.top_k(x, 3), tf.math.top_k(x[0], 2)
+    return (
+        tf.argmax(x, 1),
+        tf.argmin(x, 0, "int32"),
+        tf.argmax(x[0]),
+        tf.math.top_k(x, 3),
+        tf.math.top_k(x[0], 2),
+    )
 
 
 def scans(x):
@@ -114,7 +120,10 @@ HANDS_BACK = [
     Case("negative_bin", bins, ints([1, -1]), [2]),
 ]
 REFUSES = [
-    (Case("fed_axes", lambda x, a: tf.reduce_sum(x, a, keepdims=True), [2, 3], ints([1])), "must be constant"),
+    (
+        Case("fed_axes", lambda x, a: tf.reduce_sum(x, a, keepdims=True), [2, 3], ints([1])),
+        "must be constant",
+    ),
     (Case("unsorted_top_k", lambda x: tf.math.top_k(x, 2, sorted=False), [2, 3]), "unsorted"),
     (Case("large_k", lambda x: tf.math.top_k(x, 4000), [5000]), "3840"),
     (Case("dynamic_cumprod", tf.math.cumprod, [2, 3]), "must be static"),

@@ -16,7 +16,7 @@ _LARGEST = np.finfo(np.float32).max
 
 
 def _floats(b: Builder, value: Value) -> Operand:
-    return Expr(b, b.value(value), "float32") if value.constant is None else value.constant
+    return sym.floats(b, value) if value.constant is None else value.constant
 
 
 def _range(b: Builder, node: Node, axis: int | None) -> list[Operand]:
@@ -28,7 +28,7 @@ def _range(b: Builder, node: Node, axis: int | None) -> list[Operand]:
 
 
 def _round_half_up(x: Operand) -> Operand:
-    below = sym.rounded("Floor", x)
+    below = sym.unary("Floor", x)
     return sym.where(x - below < _HALF, below, below + _ONE)
 
 
@@ -53,11 +53,11 @@ def fake_quant(b: Builder, node: Node) -> OnnxValue:
     step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
     zero_point = _round_half_up(sym.clamp(first - low / step, first, last))
     low, high = (first - zero_point) * step, (last - zero_point) * step
-    zero = sym.rounded("Floor", _HALF - low * per_unit)
+    zero = sym.unary("Floor", _HALF - low * per_unit)
 
-    shifted = sym.clamp(Expr(b, b.value(x), "float32"), low, high) - low
+    shifted = sym.clamp(sym.floats(b, x), low, high) - low
     levels = shifted / step if node.op.endswith("Vars") else shifted * per_unit
-    return (sym.rounded("Floor", levels - zero + _HALF) * sym.where(is_unset, _ZERO, step)).value
+    return (sym.unary("Floor", levels - zero + _HALF) * sym.where(is_unset, _ZERO, step)).value
 
 
 def _quantized_range(b: Builder, node: Node) -> list[Operand]:
@@ -92,9 +92,9 @@ def quantize_and_dequantize(b: Builder, node: Node) -> OnnxValue:
     from_high = sym.where(last * high > _ZERO, last / high, _LARGEST)
     low_decides = from_low < from_high
     step = sym.where(low_decides, low / first, high / last)
-    x = Expr(b, b.value(node.inputs[0]), "float32")
+    x = sym.floats(b, node.inputs[0])
     if node.attr("range_given"):
         x = sym.clamp(x, sym.where(low_decides, low, first * step), sym.where(low_decides, last * step, high))
     levels = x * sym.minimum(from_low, from_high)
     is_half_up = node.attr("round_mode") == "HALF_UP"
-    return ((_round_half_up(levels) if is_half_up else sym.rounded("Round", levels)) * step).value
+    return ((_round_half_up(levels) if is_half_up else sym.unary("Round", levels)) * step).value
