@@ -9,7 +9,7 @@ from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.join import joined
 from tftrt_py.lowering.rules.scatter import inverted
 from tftrt_py.lowering.rules.shape import reshaped, squeezed
-from tftrt_py.lowering.rules.slice import Cut, sliced, taken
+from tftrt_py.lowering.rules.slice import FAR, Cut, sliced, taken
 from tftrt_py.lowering.rules.symbolic import Expr, Operand
 
 
@@ -18,9 +18,9 @@ def _true_positions(b: Builder, mask: Expr, length: Operand) -> Expr:
     if b.flavour == "classic":
         return Expr(b, squeezed(b, b.op("NonZero", mask.value), [0]))
     # TensorRT-RTX has no NonZero. Row 0 takes the false entries, and the rows after it the true ones.
-    ones = b.cast(mask.value, "int32")
-    rows = sym.where(mask, Expr(b, b.cast(b.op("CumSum", ones, b.constant(0, "int32")), "int64")), 0)
-    count = Expr(b, b.cast(b.op("ReduceSum", ones), "int64"))
+    seen = Expr(b, b.cast(b.op("CumSum", b.cast(mask.value, "int32"), b.constant(0, "int32")), "int64"))
+    rows = sym.where(mask, seen, 0)
+    count = Expr(b, b.op("ReduceSum", sliced(b, seen.value, [Cut(0, -1, FAR)])))
     return Expr(b, sliced(b, inverted(b, rows, length, length + 1).value, [Cut(0, 1, count + 1)]))
 
 

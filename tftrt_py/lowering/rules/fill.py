@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.arithmetic import choose, unsqueeze
+from tftrt_py.lowering.rules.arithmetic import choose, unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
@@ -78,7 +78,7 @@ def range_(b: Builder, node: Node) -> OnnxValue:
     if count is None:
         _require_progress(b, start, limit, delta)
         steps = sym.where(sym.equal(delta, 0), 0.0, sym.unary("Ceil", (limit - start) / delta))
-        count = sym.trailing(sym.maximum(sym.astype(steps, "int64"), 0))
+        count = sym.maximum(sym.as_size(sym.trailing(steps)), 0)
     return (start + sym.astype(sym.arange(b, count), "float32") * delta).value
 
 

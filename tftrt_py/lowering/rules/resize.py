@@ -10,7 +10,7 @@ import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.arithmetic import ALL_NUMBERS
+from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import TENSORS, dims, lowers
 from tftrt_py.lowering.rules import symbolic as sym
@@ -116,8 +116,7 @@ def _outputs(b: Builder, new: Operand) -> Operand:
 
 def _span(b: Builder, first: Operand, width: Operand) -> Operand:
     """Enough pixels, from `first` on, to cover this width."""
-    count = sym.astype(sym.unary("Ceil", width), "int64") + 1
-    return first + _real(sym.arange(b, count.item() if sym.is_known(count) else count))
+    return first + _real(sym.arange(b, sym.as_size(sym.unary("Ceil", width)) + 1))
 
 
 def _cubic(x: Operand, a: float) -> Operand:

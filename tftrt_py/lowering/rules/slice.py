@@ -9,7 +9,7 @@ import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.arithmetic import unsqueeze
+from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import TENSORS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
@@ -24,7 +24,7 @@ class Cut(NamedTuple):
     axis: int
     start: Operand
     stop: Operand
-    step: Operand = 1
+    step: int = 1
 
 
 def sliced(b: Builder, x: OnnxValue, cuts: Sequence[Cut]) -> OnnxValue:
@@ -68,7 +68,7 @@ class _Index(NamedTuple):
     kind: str
     start: Operand = None
     stop: Operand = None
-    step: Operand = 1
+    step: int = 1
 
 
 def _indices(b: Builder, node: Node) -> Iterator[_Index]:
@@ -76,8 +76,10 @@ def _indices(b: Builder, node: Node) -> Iterator[_Index]:
     masks = {
         name: node.attr(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     }
+    bounds = [sym.entries(b, value) for value in node.inputs[1:3]]
+    steps = require_constant(node.inputs[3], "the strides").tolist()
     written = []
-    for i, (start, stop, step) in enumerate(zip(*(sym.entries(b, v) for v in node.inputs[1:4]), strict=True)):
+    for i, (start, stop, step) in enumerate(zip(*bounds, steps, strict=True)):
         flags = {name for name, mask in masks.items() if mask >> i & 1}
         kind = next((name for name in ("ellipsis", "new_axis", "shrink_axis") if name in flags), "range")
         if kind == "range":
@@ -94,29 +96,26 @@ def _range_cut(b: Builder, x: Value, axis: int, index: _Index) -> Cut | None:
     """None if it takes the whole axis."""
     _, start, stop, step = index
     size = dims(x)[axis]
-    sym.require(b, (step > 0) | (step < 0), "a stride is zero")
-    if size is not None and sym.is_known(start, stop, step):
+    sym.require(b, step != 0, "a stride is zero")
+    if size is not None and sym.is_known(start, stop):
         span = range(size)[start:stop:step]
         if span == range(size):
             return None
         return Cut(axis, span.start, span.stop if span.stop >= 0 else -FAR, step) if span else Cut(axis, 0, 0)
-    if (start is None or sym.is_exactly(start, 0)) and stop is None and sym.is_exactly(step, 1):
+    if (start is None or sym.is_exactly(start, 0)) and stop is None and step == 1:
         return None
-    forward = step > 0
-    if forward is not True:
-        step = sym.where(sym.equal(step, 0), 1, step)
-        stop = None if stop is None else sym.minimum(stop, FAR)
-    stop = sym.where(forward, FAR, -FAR) if stop is None else stop
-    if start is None:
-        start = sym.where(forward, 0, -1)
-    elif forward is not True and (start >= -1) is not True:
+    if step > 0:
+        return Cut(axis, 0 if start is None else start, FAR if stop is None else stop, step)
+    start, stop = -1 if start is None else start, -FAR if stop is None else sym.minimum(stop, FAR)
+    if (start >= -1) is not True:
         # Going backwards from before the front gives nothing, but ONNX would start at the front.
-        stop = sym.where(forward | (start + sym.size_of(b, x, axis) >= 0), stop, 0)
+        stop = sym.where(start + sym.size_of(b, x, axis) >= 0, stop, 0)
     return Cut(axis, start, stop, step)
 
 
 @lowers("StridedSlice", dtypes=TENSORS)
 def strided_slice(b: Builder, node: Node) -> OnnxValue:
+    """The strides must be constant."""
     x, indices = node.inputs[0], list(_indices(b, node))
     if sym.is_tracked(b, x) and rank(x) == len(indices) == 1 and sym.is_known(*indices[0]):
         kind, start, stop, step = indices[0]

@@ -16,7 +16,7 @@ import numpy as np
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Value
 from tftrt_py.graph.types import element_count
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import Builder, OnnxValue, onnx_dtype
 from tftrt_py.lowering.registry import INTEGERS, dims, require_constant
 
 # A number, a NumPy array or an Expr. One size is an int, or an int64 Expr of shape [1].
@@ -169,6 +169,31 @@ def astype(x: Operand, dtype: str) -> Operand:
     return np.asarray(x).astype(dtype)
 
 
+def as_size(x: Operand) -> Operand:
+    """One number, of shape [1], as a size.
+
+    TensorRT traces a size back to the inputs, and refuses those that are not integers. It stops at a CumSum.
+    """
+    if is_known(x):
+        return int(x.item())
+    x = astype(x, "int64")
+    return x.apply("CumSum", x.b.constant(0, "int32")) if _reads_non_integers(x.value) else x
+
+
+def _reads_non_integers(x: OnnxValue) -> bool:
+    pending, seen = [x], {x}
+    while pending:
+        value = pending.pop()
+        if (producer := value.producer()) is None:
+            if value.const_value is None and value.dtype not in map(onnx_dtype, INTEGERS):
+                return True
+        elif producer.op_type not in ("Shape", "CumSum"):
+            fresh = {source for source in producer.inputs if source is not None} - seen
+            seen |= fresh
+            pending += fresh
+    return False
+
+
 def unary(op: str, x: Operand) -> Operand:
     return x.apply(op) if isinstance(x, Expr) else _UNARY[op](x)
 
@@ -280,7 +305,7 @@ def entries(b: Builder, value: Value) -> list[Operand]:
         if len(dims(value)) != 1:
             flat = b.op("Reshape", flat, b.int64s([-1]))
         parts = [flat] if count == 1 else [b.op("Gather", flat, b.int64s([i])) for i in range(count)]
-        found = [Expr(b, part) for part in parts]
+        found = [as_size(Expr(b, part)) for part in parts]
     known = value.facts.partial or (None,) * count
     return [_rebound(b, entry) if n is None else n for entry, n in zip(found, known, strict=True)]
 

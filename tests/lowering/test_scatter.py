@@ -1,0 +1,70 @@
+import pytest
+import tensorflow as tf
+
+from tests.harness import Case, Input, check_converts, check_hands_back, given, ints
+
+raw = tf.raw_ops
+
+
+def every_scatter(x, indices, updates):
+    ops = (
+        raw.TensorScatterUpdate,
+        raw.TensorScatterAdd,
+        raw.TensorScatterSub,
+        raw.TensorScatterMin,
+        raw.TensorScatterMax,
+    )
+    return tf.scatter_nd(indices, updates, tf.shape(x)), [
+        op(tensor=x, indices=indices, updates=updates) for op in ops
+    ]
+
+
+def fixed(*shape, dtype="float32"):
+    return Input(shape, dtype, -50, 50, dynamic_axes=())
+
+
+DUPLICATES = [[1, 2], [0, 0], [1, 2]]
+CONVERTS = [
+    Case("distinct", every_scatter, [2, 3, 4], ints([[1, 2], [0, 0], [1, 0]]), [3, 4]),
+    Case("duplicates", every_scatter, [2, 3, 4], given(DUPLICATES, "int32", dynamic_axes=()), fixed(3, 4)),
+    Case(
+        "constant_duplicates",
+        lambda x, u: every_scatter(x, DUPLICATES, u),
+        fixed(2, 3, dtype="int32"),
+        fixed(3, dtype="int32"),
+    ),
+    Case(
+        "sparse_add",
+        lambda x, i, v: raw.SparseTensorDenseAdd(a_indices=i, a_values=v, a_shape=[2, 3], b=x),
+        [2, 3],
+        ints([[0, 1], [1, 2]]),
+        [2],
+    ),
+    Case("invert", tf.math.invert_permutation, given([2, 0, 3, 1], "int32", dynamic_axes=(0,))),
+    Case(
+        "stitch",
+        lambda x, y, i: (
+            tf.dynamic_stitch([[2, 0], 1], [x, y]),
+            tf.dynamic_stitch([[1, 0], 1], [x, y]),
+            raw.ParallelDynamicStitch(indices=[i, 0], data=[x, y]),
+        ),
+        [2, 3],
+        [3],
+        ints([2, 1]),
+    ),
+]
+HANDS_BACK = [
+    Case("dynamic_duplicates", every_scatter, [2, 3, 4], ints(DUPLICATES), [3, 4]),
+    Case("out_of_range", every_scatter, [2, 3, 4], ints([[0, 3]]), [1, 4]),
+    Case("not_a_permutation", tf.math.invert_permutation, ints([1, 1, 0])),
+]
+
+
+@pytest.mark.parametrize("case", CONVERTS, ids=str)
+def test_converts(case):
+    check_converts(case)
+
+
+@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
+def test_hands_back(case):
+    check_hands_back(case, dynamic=True)
