@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,8 +49,8 @@ class Demo:
             )
             error = max(check.error for check in self.verification.outputs)
             parts.append(
-                f"On {' and '.join(backends)}, it ran at {measurement.speedup:.1f}x the speed of stock TensorFlow, "
-                f"with a relative error of {error:.1e}."
+                f"On {' and '.join(backends)}, it ran at {measurement.speedup:.1f}x the speed of "
+                f"stock TensorFlow, with a relative error of {error:.1e}."
             )
         return "\n\n".join(parts)
 
@@ -72,7 +73,7 @@ def _export(model: keras.Model, images: np.ndarray, folder: Path) -> None:
     archive.track(model)
     spec = tf.TensorSpec(model.input_shape, tf.float32, "images")
     archive.add_endpoint("serve", lambda images: model(images, training=False), [spec])
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(io.StringIO()):
         archive.write_out(str(folder))
 
 

@@ -87,7 +87,8 @@ class Pair:
                 set(theirs.outputs),
             ):
                 raise InvalidModel(
-                    f"The models differ in the signature {name!r}, so {converted.path} was not made from {original.path}."
+                    f"The models differ in the signature {name!r}, "
+                    f"so {converted.path} was not made from {original.path}."
                 )
         return signatures
 

@@ -53,7 +53,7 @@ class StoredModel:
                 f"{self.path} was converted by the old TF-TRT, and TensorFlow no longer loads it. "
                 "`tftrt convert` converts it afresh, and `tftrt restore` makes it a plain model."
             )
-        return f"{self.path} has no engines. `tftrt convert` makes them, and `tftrt plan` shows what would convert."
+        return f"{self.path} has no engines. `tftrt plan` shows what `tftrt convert` can put in them."
 
     def require_engines(self) -> None:
         if not self.records:
