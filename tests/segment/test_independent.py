@@ -24,6 +24,11 @@ def test_waits_for_another_kind_when_that_saves_a_group():
     assert merge_independent(problem, [[0], [1], [2]]) == [[0, 2], [1]]
 
 
+def test_a_batch_that_starts_too_early_is_still_merged():
+    problem = make_problem([[], [3, 0], [1], [], [3, 0]], kinds=["a", None, "b", "b", "a"])
+    assert merge_independent(problem, [[0], [2], [3], [4]]) == [[0, 4], [2], [3]]
+
+
 def test_a_group_without_a_device_joins_one_device():
     problem = make_problem([[], [], [], []], devices=["", "gpu0", "gpu1", "gpu0"])
     assert merge_independent(problem, [[0], [1], [2], [3]]) == [[0, 1, 3], [2]]
