@@ -171,3 +171,13 @@ def check_hands_back(case, dynamic=False):
     """The case converts, but on its data the engine leaves the call to the native segment."""
     with pytest.raises(Fallback):
         Engine(*case.record(dynamic)).run(case.feeds())
+
+
+def table_test(check, cases, **options):
+    """A test that runs this check on each case. Give it a name that starts with `test_`."""
+
+    @pytest.mark.parametrize("case", cases, ids=str)
+    def test(case):
+        check(case, **options)
+
+    return test
