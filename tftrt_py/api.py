@@ -48,13 +48,19 @@ def open_model(source: PathLike | GraphDef, options: Options, freezes: bool = Tr
 
 @contextlib.contextmanager
 def converting(
-    source: PathLike | GraphDef, options: Options, samples: Any = None, progress: Progress | None = None
+    source: PathLike | GraphDef,
+    options: Options,
+    samples: Any = None,
+    progress: Progress | None = None,
+    shape_samples: Any = None,
 ) -> Iterator[Conversion]:
     """Yields a conversion that has yet to run. Its scratch files last as long as the block."""
     progress = progress or silent
     with tempfile.TemporaryDirectory(prefix="tftrt-") as scratch, collector_paused():
         progress("Reading the model")
-        yield Conversion(open_model(source, options), options, samples, Path(scratch), progress)
+        yield Conversion(
+            open_model(source, options), options, samples, Path(scratch), progress, shape_samples
+        )
 
 
 def convert(
@@ -72,6 +78,7 @@ def convert(
     exclude_ops: Names = (),
     backend: str = "auto",
     *,
+    shape_samples: Any = None,
     overwrite: bool = False,
     progress: Progress | None = None,
     **more_options: Any,
@@ -94,7 +101,7 @@ def convert(
     check_destination(target, source, overwrite)
     if options.backend != "cpu":
         warm_builder()
-    with converting(source, options, samples, progress) as conversion:
+    with converting(source, options, samples, progress, shape_samples) as conversion:
         rewritten = conversion.convert()
         with conversion.step("writing", "Writing the model"), staged(target, source, overwrite) as draft:
             conversion.model.write(draft, rewritten)

@@ -50,6 +50,7 @@ class Options:
 
     backend: str = "auto"
     shapes: Mapping[str, ShapeRange] = field(default_factory=dict)
+    max_batch_size: int | None = None
     profile_strategy: str = "generous"
     compute_capability: tuple[str, ...] = ()
     tf32: bool | None = None
@@ -93,6 +94,7 @@ _SYNONYMS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "
 _LOWEST: dict[str, float] = {
     "minimum_segment_size": 1,
     "max_engines": 0,
+    "max_batch_size": 1,
     "workspace_bytes": 1,
     "max_runtime_builds": 0,
     "tolerance": 0.0,

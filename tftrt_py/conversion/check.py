@@ -13,8 +13,8 @@ import numpy as np
 from tftrt_py.conversion.compare import agrees, relative_error, worst
 from tftrt_py.conversion.engines import Draft
 from tftrt_py.conversion.samples import Sample, Spool
-from tftrt_py.conversion.trial import Outputs, run_converted, run_samples
-from tftrt_py.errors import Fallback
+from tftrt_py.conversion.trial import CannotRun, Outputs, run_converted, run_samples
+from tftrt_py.errors import Fallback, InvalidOption
 from tftrt_py.graph.fingerprint import SMALL_ELEMENTS
 from tftrt_py.graph.ir import Node
 from tftrt_py.passes.execute import run_graph
@@ -73,7 +73,7 @@ class Watched:
 
 @dataclass
 class Verdict:
-    rejected: dict[Draft, str] = field(default_factory=dict)
+    rejected: list[tuple[Sequence[Node], str]] = field(default_factory=list)  # Nodes to keep out, and why.
     # For each signature's outputs, against the original. None for one that is random.
     errors: dict[str, float | None] = field(default_factory=dict)
 
@@ -113,21 +113,28 @@ class Checker:
             for engine in watched:
                 engine.next_sample()
 
-        for index, outputs in enumerate(
-            run_converted(self._model, rewritten, watched, self.samples, next_sample)
-        ):
-            for name, want in self.expected(index).items():
-                label = self.label(self.samples[index], name)
-                verdict.errors[label] = worst(
-                    [verdict.errors.get(label), relative_error(outputs[name], want)]
-                )
-                if not agrees(outputs[name], want):
-                    differing.add(label)
+        runs = run_converted(self._model, rewritten, watched, self.samples, next_sample)
+        try:
+            for index, outputs in enumerate(runs):
+                for name, want in self.expected(index).items():
+                    label, error = self.label(self.samples[index], name), relative_error(outputs[name], want)
+                    verdict.errors[label] = worst([verdict.errors.get(label), error])
+                    if not agrees(outputs[name], want):
+                        differing.add(label)
+        except (InvalidOption, CannotRun) as error:
+            # The original ran, so the fault is ours, and must not reach the user's model.
+            reason = f"with engines in it, the model failed its check ({error})"
+            return Verdict([(draft.segment.nodes, reason) for draft in drafts])
         results = [(engine.results, engine.failure) for engine in watched]
-        del watched[:]
+        del watched[:]  # Frees the engines' weights before TensorFlow takes its own.
+        has_empty_sample = any(0 in shape for sample in self.samples for shape in sample.shapes.values())
         for draft, (got, failure) in zip(drafts, results, strict=True):
             if reason := failure or _why_wrong(draft, got):
-                verdict.rejected[draft] = reason
+                verdict.rejected.append((draft.segment.nodes, reason))
+            elif not has_empty_sample and (nodes := _readers_of_empty_inputs(draft)):
+                verdict.rejected.append(
+                    (nodes, "on the samples it reads an empty tensor, which no engine takes")
+                )
         if differing and not verdict.rejected:
             self._judge_outputs(verdict, differing, drafts)
         return verdict
@@ -143,9 +150,10 @@ class Checker:
                 verdict.errors[label] = None
             elif suspects := [draft for draft in drafts if draft.seen_shapes]:
                 culprit = max(suspects, key=lambda draft: draft.error or 0)
-                verdict.rejected[culprit] = (
+                reason = (
                     f"with its segment in an engine, the output {label} is off by {verdict.errors[label]:.2g}"
                 )
+                verdict.rejected.append((culprit.segment.nodes, reason))
                 return
 
 
@@ -161,6 +169,22 @@ def _is_random(nodes: Collection[Node]) -> bool:
 _RANDOM = re.compile(
     "Random|Multinomial|TruncatedNormal|Sample|Shuffle|Timestamp|PyFunc|Stateful(?!Partitioned)"
 )
+
+
+def _readers_of_empty_inputs(draft: Draft) -> list[Node]:
+    """A detector that finds nothing would otherwise send its whole engine to the native segment."""
+    graph = draft.segment.graph
+    tainted = {
+        value.producer
+        for shapes in draft.seen_shapes
+        for value, shape in zip(graph.inputs, shapes, strict=True)
+        if 0 in shape and 0 not in (value.shape or ())
+    }
+    for node in graph.order() if tainted else ():
+        if any(value.producer in tainted for value in node.inputs):
+            tainted.add(node)
+    names = {node.name for node in tainted}
+    return [node for node in draft.segment.nodes if node.name in names]
 
 
 def _why_wrong(draft: Draft, results: Spool) -> str | None:

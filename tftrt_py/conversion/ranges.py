@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from tftrt_py.conversion.samples import Sample, input_key
 from tftrt_py.errors import InvalidOption
 from tftrt_py.graph.types import Shape, format_shape, shape_fits
-from tftrt_py.options import Dims, ShapeRange, suggest
-from tftrt_py.tf.model import Signature
+from tftrt_py.options import Dims, Options, ShapeRange, suggest
+from tftrt_py.tf.model import Input, Signature
 
 DEFAULT_BATCH = (1, 8, 32)
 DEFAULT_IMAGE_SIDE = (32, 224, 512)
@@ -66,15 +66,13 @@ def _axis_range(
 
 
 class InputRanges:
-    def __init__(
-        self, signatures: Sequence[Signature], samples: Iterable[Sample], given: Mapping[str, ShapeRange]
-    ) -> None:
-        self._signatures = signatures
+    def __init__(self, signatures: Sequence[Signature], samples: Iterable[Sample], options: Options) -> None:
+        self._signatures, self._max_batch_size = signatures, options.max_batch_size
         self._seen: dict[str, list[Mapping[str, Dims]]] = collections.defaultdict(list)
         for sample in samples:
             self._seen[sample.signature.name].append(sample.shapes)
         self._given: dict[tuple[str, str], ShapeRange] = {}
-        for name, bounds in given.items():
+        for name, bounds in options.shapes.items():
             self._give(name, bounds)
 
     def _give(self, name: str, bounds: ShapeRange) -> None:
@@ -99,12 +97,18 @@ class InputRanges:
             ranges[signature.name] = {}
             for key, spec in signature.inputs.items():
                 seen = [shapes[key] for shapes in self._seen[signature.name] if key in shapes]
-                bounds = self._given.get((signature.name, key)) or shape_range(
-                    spec.shape, spec.dtype, seen, breadth
-                )
+                bounds = self._given.get((signature.name, key)) or self._around(spec, seen, breadth)
                 if bounds is not None:
                     ranges[signature.name][key] = bounds
         return ranges
+
+    def _around(self, spec: Input, seen: Sequence[Dims], breadth: int) -> ShapeRange | None:
+        bounds, largest = shape_range(spec.shape, spec.dtype, seen, breadth), self._max_batch_size
+        has_batch = bounds is not None and bounds[0] and (spec.shape is None or spec.shape[0] is None)
+        if bounds is None or largest is None or not has_batch or breadth == SAMPLES_ONLY:
+            return bounds
+        low, best, high = bounds
+        return low, (min(best[0], largest), *best[1:]), (largest, *high[1:])
 
     def typical(self) -> dict[str, dict[str, Dims]]:
         return corner(self.at(GENEROUS), 1)

@@ -19,6 +19,7 @@ from tftrt_py.conversion.profiles import Profiles
 from tftrt_py.conversion.ranges import InputRanges
 from tftrt_py.conversion.report import EngineReport, RefusedNode, Report, plural
 from tftrt_py.conversion.samples import bind_samples
+from tftrt_py.conversion.speedup import measure_speedup
 from tftrt_py.conversion.trial import CannotRun, observe_shapes, spread
 from tftrt_py.errors import BuildError, InvalidOption, TftrtError
 from tftrt_py.graph import ops
@@ -50,7 +51,13 @@ class Conversion:
     """Call `plan` for a dry run, or `convert`."""
 
     def __init__(
-        self, model: Model, options: Options, samples: Any, scratch: Path, progress: Progress
+        self,
+        model: Model,
+        options: Options,
+        samples: Any,
+        scratch: Path,
+        progress: Progress,
+        shape_samples: Any = None,
     ) -> None:
         self.model, self.options, self.report = model, options, Report()
         self._progress = progress
@@ -69,7 +76,11 @@ class Conversion:
             max_runtime_builds=options.max_runtime_builds,
         )
         self.samples = bind_samples(samples, model.signatures)
-        self._ranges = InputRanges(model.signatures, self.samples, options.shapes)
+        if options.min_speedup is not None and not self.samples:
+            raise InvalidOption("min_speedup times each engine on the samples, so pass some with --samples.")
+        self._ranges = InputRanges(
+            model.signatures, bind_samples(shape_samples, model.signatures) or self.samples, options
+        )
         self._planner = Planner(options, self._flavour or "classic", self._exclusions())
         self._inference, self._seen = Inference(), SeenShapes()
         self.store = BlobStore(scratch)
@@ -178,13 +189,15 @@ class Conversion:
                     self.report.notes.append(f"The result was not checked on the samples. {error}")
                     checker = None
                 else:
-                    for draft, reason in verdict.rejected.items():
-                        self._planner.bar(draft.segment.nodes, reason)
+                    for nodes, reason in verdict.rejected:
+                        self._planner.bar(nodes, reason)
                     if verdict.rejected:
                         continue
                     self.report.output_errors = verdict.errors
             build_rounds += 1
-            if self._build(drafts, may_split=build_rounds < _MAX_BUILD_ROUNDS):
+            if self._build(drafts, may_split=build_rounds < _MAX_BUILD_ROUNDS) and self._are_fast_enough(
+                drafts
+            ):
                 break
         rewritten.blobs = self.store.blobs
         set_keys(rewritten, [engine_key(draft.record) for draft in drafts])
@@ -249,6 +262,19 @@ class Conversion:
             return None
         _set_profiles(record, widest)
         return failure
+
+    def _are_fast_enough(self, drafts: Sequence[Draft]) -> bool:
+        wanted, settled = self.options.min_speedup, True
+        for draft in drafts:
+            if wanted is None or draft.speedup is not None or not draft.seen_inputs:
+                continue
+            with self.step("timing", f"Timing {draft.record.name}"):
+                draft.speedup = measure_speedup(draft, self.store)
+            if draft.speedup < wanted:
+                reason = f"its engine ran at {draft.speedup:.2f}x of TensorFlow here, and min_speedup is {wanted:g}"
+                self._planner.bar(draft.segment.nodes, reason)
+                settled = False
+        return settled
 
     def _finish_report(self, drafts: Sequence[Draft]) -> None:
         report = self.report

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
+from tftrt_py.graph import ops
+from tftrt_py.graph.bodies import behind_identities
 from tftrt_py.graph.ir import Graph, Node, Value
+from tftrt_py.segment import execution_order
 
 # Constants up to this many elements are told apart by value, and larger ones by identity or not at all.
 SMALL_ELEMENTS = 64
@@ -40,19 +43,29 @@ def node_key(node: Node) -> Hashable:
 
 
 def graph_key(graph: Graph) -> Hashable:
-    """Equal only for graphs with the same structure, facts and weights."""
+    """Equal only for graphs with the same data flow, facts and weights. Identities and waits are ignored."""
     numbers: dict[Node, int] = {}
+
+    def edges(values: Sequence[Value]) -> Hashable:
+        return tuple((numbers[value.producer], value.index) for value in map(behind_identities, values))
+
+    def sources(node: Node) -> list[Node]:
+        return [behind_identities(value).producer for value in node.inputs if node.op not in ops.MERGES]
+
+    roots = [behind_identities(value).producer for value in (*graph.inputs, *graph.outputs)]
+    roots += [node for node in graph if node.has_side_effects or node.op in ops.DATAFLOW_CONTROL]
     rows: list[Hashable] = []
-    roots = [value.producer for value in (*graph.inputs, *graph.outputs)]
-    for node in graph.order([*roots, *graph.targets]):
+    for node in execution_order(roots, sources):
         numbers[node] = len(numbers)
         what: Hashable
         if node.op == "Const":
             [value] = node.outputs
-            what = None if is_small_constant(value) else value.facts.constant or attrs_key(node)
+            # A string can only be the message of a check, which stays in the native segment.
+            what = (
+                None if is_small_constant(value) or value.dtype == "string" else value.facts.constant or node
+            )
         else:
             what = attrs_key(node), tuple(graph_key(body) for body in node.bodies.values())
-        edges = tuple((numbers[value.producer], value.index) for value in node.inputs)
-        waits = tuple(numbers[other] for other in node.control_inputs)
-        rows.append((node.op, what, edges, waits, tuple(map(facts_key, node.outputs))))
-    return tuple(rows), len(graph.inputs), tuple((numbers[v.producer], v.index) for v in graph.outputs)
+        reads = node if node.op in ops.MERGES else edges(node.inputs)
+        rows.append((node.op, what, reads, tuple(map(facts_key, node.outputs))))
+    return tuple(rows), len(graph.inputs), edges(graph.outputs)

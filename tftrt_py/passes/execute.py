@@ -74,19 +74,20 @@ def _run(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def _run_kernel(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+    definition = ops.op_def(node.op)
+    assert definition is not None
     attrs: list[Any] = []
-    for attr in ops.op_def(node.op).attr:  # type: ignore[union-attr]
-        if attr.name in node.attrs:
-            attrs += [attr.name, _eager_attr(node.attrs[attr.name], attr.type)]
-    return (
-        execute.quick_execute(node.op.encode(), len(node.outputs), inputs, tuple(attrs), context.context())
-        or []
+    for attr in definition.attr:
+        value = ops.attr_or_default(definition, node.attrs, attr.name)
+        attrs += [attr.name, _eager_attr(value, attr.type)]
+    results = execute.quick_execute(
+        node.op.encode(), len(node.outputs), inputs, tuple(attrs), context.context()
     )
+    return results or []
 
 
 def _eager_attr(attr: AttrValue, kind: str) -> Any:
-    if kind == "type":
-        return attr.type
-    if kind == "list(type)":
-        return list(attr.list.type)
-    return attr.s if kind == "string" else decode(attr) if kind[:4] != "list" else decode(attr) or []
+    raw = {"type": attr.type, "list(type)": list(attr.list.type), "string": attr.s}
+    if kind in raw:
+        return raw[kind]
+    return (decode(attr) or []) if kind.startswith("list") else decode(attr)

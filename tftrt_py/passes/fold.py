@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tftrt_py.graph import ops
+from tftrt_py.graph.attrs import type_attr
 from tftrt_py.graph.bodies import operands
 from tftrt_py.graph.frames import contexts, has_dataflow_control
 from tftrt_py.graph.ir import Graph, Node, Value
+from tftrt_py.passes.infer import constant_behind
 from tftrt_py.passes.inline import splice
 
 
@@ -45,6 +47,32 @@ def _bypass_constant_results(graph: Graph, node: Node) -> bool:
             constant = _constant_for(graph, value)
             for user, slot in uses:
                 user.set_input(slot, constant)
+            changed = True
+    return changed
+
+
+def move_constants_into_branches(graph: Graph) -> bool:
+    """A TensorFlow 1 cond passes each weight through a Switch. A copy inside the branch can join an engine."""
+    changed = False
+    pivots: dict[tuple[Value, int], Node] = {}
+    fed = set(graph.inputs)
+    for node in graph:
+        if node.op != "Switch" or node.control_inputs or not fed.isdisjoint([*node.inputs, *node.outputs]):
+            continue
+        data, predicate = node.inputs
+        is_plain = data.producer.op == "Const" and not data.producer.control_inputs
+        if any(graph.sink in value.consumers for value in node.outputs):
+            continue
+        if data is predicate or not data.is_constant or not (is_plain or constant_behind(data.producer)):
+            continue
+        for branch in (value for value in node.outputs if value.uses):
+            if (predicate, branch.index) not in pivots:
+                switch = graph.add("tftrt/switch", "Switch", [predicate, predicate], {"T": type_attr("bool")})
+                pivot = graph.add_identity("tftrt/pivot", switch.outputs[branch.index])
+                pivots[predicate, branch.index] = pivot.producer
+            constant = _constant_for(graph, data)
+            constant.producer.run_after([pivots[predicate, branch.index]])
+            graph.replace_uses(branch, constant)
             changed = True
     return changed
 

@@ -1,4 +1,4 @@
-"""The facts of what is inside TensorLists and variables, which shape functions cannot see through stand-ins."""
+"""What is inside TensorLists and variables, which shape functions cannot see through stand-ins."""
 
 from __future__ import annotations
 

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tftrt_py.graph.ir import Graph
-from tftrt_py.passes.fold import fold_constants, take_known_branches, take_known_switches
+from tftrt_py.passes.fold import (
+    fold_constants,
+    move_constants_into_branches,
+    take_known_branches,
+    take_known_switches,
+)
 from tftrt_py.passes.infer import Inference
 from tftrt_py.passes.simplify import drop_unused_operands, prune, remove_identities
 
@@ -40,6 +45,10 @@ def simplify(graph: Graph, inference: Inference) -> None:
         inference.annotate(graph)
         if run_pass(fold_constants, graph):
             tidy(graph)
-        if not (run_pass(take_known_branches, graph) | run_pass(take_known_switches, graph)):
+        if not any(run_pass(run, graph) for run in _BRANCH_PASSES):
             return
         tidy(graph)
+
+
+# What these change gives inference more to find.
+_BRANCH_PASSES = (take_known_branches, take_known_switches, move_constants_into_branches)

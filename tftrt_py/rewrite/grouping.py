@@ -13,7 +13,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
-from tftrt_py.graph.frames import ALWAYS, contexts
+from tftrt_py.graph.frames import ALWAYS, context_of, contexts
 from tftrt_py.graph.graphdef import collector_paused, read_graph, split_name
 from tftrt_py.graph.ir import Graph, Node, forward_predecessors
 from tftrt_py.options import Options, suggest
@@ -86,12 +86,33 @@ class Grouper:
             else:
                 self._inputs.append([ids[value.producer] for value in node.inputs])
                 self._waits.append([ids[other] for other in node.control_inputs])
+        self._join_loops()
+
+    def _join_loops(self) -> None:
+        """Without its back edges, a loop's results would seem not to depend on its body.
+
+        So each frame gets one more id, which waits for all that enters an iteration, and which its Exits wait for.
+        """
+        ends: dict[Hashable, list[int]] = {}
+        for node, context in self._contexts.items():
+            if node.op in ops.ENTERS or node.op in ops.NEXT_ITERATIONS:
+                ends.setdefault(context.frames, []).append(self._ids[node])
+        joints = {frames: len(self._nodes) + number for number, frames in enumerate(ends)}
+        for node in self._nodes if ends else ():
+            if node.op in ops.EXITS and (
+                joint := joints.get(context_of(node.inputs[0], self._contexts).frames)
+            ):
+                self._inputs[self._ids[node]].append(joint)
+        self._inputs += ends.values()
+        self._waits += [()] * len(ends)
+        self._devices += [""] * len(ends)
 
     def _problem(self, labels: Mapping[Node, Hashable]) -> Problem:
         kinds = [
             (labels[node], self._contexts.get(node, ALWAYS)) if node in labels else None
             for node in self._nodes
         ]
+        kinds += [None] * (len(self._inputs) - len(kinds))
         return Problem(self._inputs, self._waits, kinds, self._devices)
 
     def groups(self, labels: Mapping[Node, Hashable], strategy: str) -> list[list[Node]]:

@@ -28,6 +28,7 @@ NO_ENGINE = "the engine is not loaded"
 _log = logging.getLogger("tftrt")
 _lock = threading.Lock()
 _registered = False
+_weights: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
 
 
 def stats_name(engine_name: str, key: str) -> str:
@@ -90,8 +91,6 @@ class _EngineKernel:
 
 
 class _WeightsKernel:
-    _shared: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
-
     def __init__(self, attributes: Attributes) -> None:
         self._entries = list(
             zip(json.loads(attributes.text("index")), attributes.types("dtypes"), strict=True)
@@ -108,7 +107,7 @@ class _WeightsKernel:
     def _load(self) -> list[Tensor]:
         blobs, tensors = registry.blobs(), []
         for (digest, shape), (enum, dtype) in self._entries:
-            tensor = self._shared.get(key := (digest, enum, *shape))
+            tensor = _weights.get(key := (digest, enum, *shape))
             if tensor is None:
                 if digest not in blobs:
                     raise TftrtError(
@@ -116,7 +115,7 @@ class _WeightsKernel:
                         "init op. When you save a converted model again, keep the whole loaded object."
                     )
                 array = np.frombuffer(read_blob(blobs, digest), dtype).reshape(shape)
-                tensor = self._shared[key] = Tensor(enum, array)
+                tensor = _weights[key] = Tensor(enum, array)
             tensors.append(tensor)
         return tensors
 

@@ -115,6 +115,13 @@ def read_graph_def(path: Path) -> GraphDef:
     raise InvalidModel(f"{path} is not a GraphDef: {why}.{hint}")
 
 
+def write_graph_def(path: Path, graph_def: GraphDef) -> None:
+    if is_text(path):
+        path.write_text(text_format.MessageToString(graph_def), "utf-8")
+    else:
+        path.write_bytes(graph_def.SerializeToString(deterministic=True))
+
+
 def read_saved_model(folder: Path) -> SavedModel:
     path = next(folder / name for name in SAVED_MODEL_FILES if (folder / name).is_file())
     result = _read(path, SavedModel)

@@ -6,7 +6,6 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from google.protobuf import text_format
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
@@ -21,7 +20,7 @@ from tftrt_py.passes.inline import inline_calls
 from tftrt_py.rewrite.entry import Call, Entry
 from tftrt_py.rewrite.replace import stored_weights, unwrap_engines
 from tftrt_py.runtime.pack import BlobSet, Pack, write_pack
-from tftrt_py.tf.files import MAX_PROTO_BYTES, is_text
+from tftrt_py.tf.files import MAX_PROTO_BYTES, write_graph_def
 from tftrt_py.tf.known_ops import all_nodes, check_ops, recover_legacy_segments
 from tftrt_py.tf.model import Input, Model, Program, Rewritten, Signature, engine_blobs
 
@@ -128,11 +127,7 @@ class GraphDefModel(Model):
         return self._library.write_graph(graph, keep=())
 
     def write(self, path: Path, rewritten: Rewritten) -> None:
-        graph_def = self.to_graph_def(rewritten)
-        if is_text(path):
-            path.write_text(text_format.MessageToString(graph_def), "utf-8")
-        else:
-            path.write_bytes(graph_def.SerializeToString(deterministic=True))
+        write_graph_def(path, self.to_graph_def(rewritten))
 
 
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")

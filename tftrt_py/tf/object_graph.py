@@ -45,7 +45,8 @@ class ObjectGraph:
 
     def _match_checkpoint(self) -> dict[int, int]:
         """The checkpoint has a graph of its own, whose objects are found by the same names."""
-        twins, pending = {0: 0}, [0] if self.proto.nodes else []
+        pending = [0] if self.proto.nodes else []
+        twins = dict.fromkeys(pending, 0)
         for node_id in pending:
             stored = {
                 edge.local_name: edge.node_id for edge in self._in_checkpoint.nodes[twins[node_id]].children

@@ -14,13 +14,14 @@ from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
 from tftrt_py._proto.engine_pb2 import EngineRecord
 from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
-from tftrt_py.graph.graphdef import find_node, find_value, keep_fetchable, read_graph
-from tftrt_py.graph.ir import Graph, Value
+from tftrt_py.graph.graphdef import find_node, find_value, keep_fetchable, read_graph, split_name
+from tftrt_py.graph.ir import Element, Facts, Graph, Value
 from tftrt_py.graph.library import Library
-from tftrt_py.graph.types import Constant
+from tftrt_py.graph.types import Constant, dtype_name, shape_from_proto
 from tftrt_py.options import Options
 from tftrt_py.passes.freeze import freeze_arguments, is_only_read
 from tftrt_py.passes.inline import inline_calls, needs_xla
+from tftrt_py.passes.pipeline import tidy
 from tftrt_py.rewrite.entry import Call, Entry
 from tftrt_py.rewrite.replace import stored_weights, unwrap_engines
 from tftrt_py.runtime.pack import BlobSet, Pack, engine_key, write_pack
@@ -99,13 +100,12 @@ class SavedModel(Model):
         self._variables.freeze_top_level()
 
     def _require_checkpoint(self, graph: Graph) -> None:
-        if self._meta.saver_def.restore_op_name and not self._checkpoint.dtypes:
-            if self._objects.proto.nodes or any(node.op in ops.VARIABLES for node in graph):
-                index = self._checkpoint.prefix.with_suffix(".index")
-                if not index.exists():
-                    raise InvalidModel(
-                        f"The model's checkpoint is missing: there is no {index}. Copy the whole model again."
-                    )
+        index = self._checkpoint.prefix.with_suffix(".index")
+        has_state = self._objects.proto.nodes or any(node.op in ops.VARIABLES for node in graph)
+        if has_state and self._meta.saver_def.restore_op_name and not index.exists():
+            raise InvalidModel(
+                f"The model's checkpoint is missing: there is no {index}. Copy the whole model again."
+            )
 
     def _open_top_level(self, graph: Graph, options: Options) -> Entry:
         meta = self._meta
@@ -154,11 +154,19 @@ class SavedModel(Model):
             graph = self._library.template(saved.name).copy()
             inline_calls(graph, self._library)
             arguments = graph.inputs[len(graph.inputs) - len(bound) :]
+            for value, node_id in zip(arguments, bound, strict=True):
+                if self._objects.kind(node_id) == "variable":
+                    variable = self._objects.proto.nodes[node_id].variable
+                    value.facts = Facts(
+                        (), element=Element(dtype_name(variable.dtype), shape_from_proto(variable.shape))
+                    )
             # Such a trace updates batch-norm statistics, which could then never become weights.
-            if saved.keras_role and self._objects.was_traced_for_training(saved.name):
-                if not all(is_only_read(value) for value in arguments if value.dtype == "resource"):
-                    training_traces.append(saved.name)
-                    continue
+            is_training = saved.keras_role and self._objects.was_traced_for_training(saved.name)
+            if is_training and not all(
+                is_only_read(value) for value in arguments if value.dtype == "resource"
+            ):
+                training_traces.append(saved.name)
+                continue
             entry = Entry(
                 graph,
                 self._calls_of(saved, graph, len(bound)),
@@ -222,6 +230,24 @@ class SavedModel(Model):
     def program(self, top_level: Graph) -> Program:
         startup = saved_program(self._folder, self._meta).startup
         return Program(self._library.write_graph(top_level, keep=()), startup)
+
+    def frozen_graph_def(self) -> GraphDef:
+        """What the chosen signatures need, with the read-only variables as constants."""
+        graph = self.entries[0].graph.copy()
+        specs = [spec for signature in self.signatures for spec in signature.inputs.values()]
+        named = {split_name(spec.tensor)[0] for spec in specs}
+        graph.inputs = [value for value in graph.inputs if value.producer.name in named]
+        fetches = {split_name(name)[0] for call in self.entries[0].calls for name in call.fetches}
+        kept = [
+            pair
+            for pair in zip(graph.outputs, graph.output_names, strict=True)
+            if split_name(pair[1])[0] in fetches
+        ]
+        graph.sink.set_inputs(value for value, _ in kept)
+        graph.output_names = [name for _, name in kept]
+        graph.targets = {node: None for node in graph.targets if node.name in fetches}
+        tidy(graph)
+        return self._library.write_graph(graph, keep=())
 
     def write(self, path: Path, rewritten: Rewritten) -> None:
         """May be called once."""

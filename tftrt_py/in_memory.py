@@ -1,0 +1,123 @@
+"""Converts a Keras model or a tf.function that is already in the process."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.util import nest
+
+from tftrt_py import api
+from tftrt_py.errors import InvalidOption
+from tftrt_py.loading import load
+
+
+class Accelerated:
+    """Call it as you called the original. `report` says what was converted, and `model` is the loaded SavedModel."""
+
+    def __init__(self, model: Any, specs: Any, report: Any, folder: object) -> None:
+        self.model, self.report = model, report
+        self._specs, self._folder = specs, folder
+
+    def __call__(self, *arguments: Any) -> Any:
+        values = _flattened(self._specs, arguments)
+        specs = tf.nest.flatten(self._specs)
+        return self.model.serve(
+            *(
+                tf.cast(value, spec.dtype)
+                if _is_wider_float(value, spec)
+                else tf.convert_to_tensor(value, spec.dtype)
+                for value, spec in zip(values, specs, strict=True)
+            )
+        )
+
+
+def _is_wider_float(value: Any, spec: tf.TensorSpec) -> bool:
+    """Keras takes float64 for a float32 input."""
+    return tf.is_tensor(value) and value.dtype.is_floating and spec.dtype.is_floating
+
+
+def _flattened(specs: Any, arguments: tuple[Any, ...]) -> list[Any]:
+    return nest.flatten_up_to(specs, arguments, check_types=False)
+
+
+def _arguments(sample: Any) -> tuple[Any, ...]:
+    return sample if isinstance(sample, tuple) else (sample,)
+
+
+def _signature_of(model: Any, samples: list[Any]) -> tuple[Any, ...]:
+    """The model's own, or else the samples', with the batch and whatever varies among them left open."""
+    if getattr(model, "input_signature", None) is not None:
+        return tuple(model.input_signature)
+    if getattr(model, "inputs", None) and hasattr(model, "layers"):
+        inputs = getattr(model, "input", None) if len(model.inputs) > 1 else model.inputs[0]
+        inputs = model.inputs[0] if inputs is None else inputs
+        if samples and isinstance(samples[0], Mapping) and not isinstance(inputs, Mapping):
+            inputs = {tensor.name: tensor for tensor in model.inputs}
+        return (tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype), inputs),)
+    if not samples:
+        raise InvalidOption("The model does not state its inputs. Pass samples or input_signature.")
+
+    def spec(*values: Any) -> tf.TensorSpec:
+        arrays = [np.asarray(value) for value in values]
+        sizes = zip(*(array.shape for array in arrays), strict=False)
+        shape = [seen[0] if axis and len(set(seen)) == 1 else None for axis, seen in enumerate(sizes)]
+        is_double = arrays[0].dtype == np.float64 and not tf.is_tensor(values[0])
+        return tf.TensorSpec(shape, np.float32 if is_double else tf.convert_to_tensor(values[0]).dtype)
+
+    return tf.nest.map_structure(spec, *map(_arguments, samples))
+
+
+def accelerate(
+    model: Callable[..., Any],
+    samples: Any = None,
+    *,
+    input_signature: Any = None,
+    output: api.PathLike | None = None,
+    **options: Any,
+) -> Accelerated:
+    """A converted copy of a Keras model or a tf.function, with its weights as they are now.
+
+    Each sample is one argument, or a tuple of them. With `output`, the SavedModel is kept there.
+    """
+    is_single = isinstance(samples, Mapping) or hasattr(samples, "shape")
+    samples = [samples] if is_single else list(samples or ())
+    specs = _signature_of(model, samples) if input_signature is None else tuple(input_signature)
+    flat = [
+        tf.TensorSpec(spec.shape, spec.dtype, f"input_{i}") for i, spec in enumerate(tf.nest.flatten(specs))
+    ]
+    keywords = {"training": False} if hasattr(model, "layers") else {}
+
+    module = tf.Module()
+    module.serve = tf.function(
+        lambda *x: model(*tf.nest.pack_sequence_as(specs, list(x)), **keywords), input_signature=flat
+    )
+    # Tracking the model itself would store a Keras model's weights twice.
+    module.weights = list(module.serve.get_concrete_function().variables)
+    if isinstance(model, tf.__internal__.tracking.Trackable):
+        parts = tf.train.TrackableView(model).descendants()
+        module.tables = [
+            part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)
+        ]
+    signature = tf.function(
+        lambda *x: dict(_numbered(tf.nest.flatten(module.serve(*x)))), input_signature=flat
+    )
+
+    folder = tempfile.TemporaryDirectory(prefix="tftrt-")
+    target = Path(folder.name, "model") if output is None else output
+    feeds = (
+        {spec.name: v for spec, v in zip(flat, _flattened(specs, _arguments(s)), strict=True)}
+        for s in samples
+    )
+    with tempfile.TemporaryDirectory(prefix="tftrt-") as source:
+        tf.saved_model.save(module, source, signatures=signature.get_concrete_function())
+        report = api.convert(source, target, samples=feeds, **options)
+    return Accelerated(load(target), specs, report, folder)
+
+
+def _numbered(outputs: list[Any]) -> list[tuple[str, Any]]:
+    return [(f"output_{index}", output) for index, output in enumerate(outputs) if output is not None]
