@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from tests.runtime.models import WEIGHT, dense, dense_answer, floats, model_of, stored
+from tests.runtime.models import SCALE, WEIGHT, dense, dense_answer, floats, model_of, stored
 from tftrt_py.errors import InvalidOption
 from tftrt_py.runtime.__main__ import main
 from tftrt_py.runtime.bundle import read_bundle, write_bundle
@@ -44,9 +44,7 @@ def test_bundle_is_whole_or_absent(tmp_path):
 
 def test_seeded_bundle_is_tiny_and_keeps_the_statistics(tmp_path):
     variance, order = 1 + np.abs(floats(500, 200)), np.arange(200)[::-1]
-    text = (
-        "g (float[N, 500] x) => (float[N, 200] y) { r = Sqrt(v) p = MatMul(x, r) y = Gather<axis = 1>(p, o) }"
-    )
+    text = "g (float[N, 500] x) => (float[N, 200] y) { p = MatMul(x, v) y = Gather<axis = 1>(p, o) }"
     record, blobs = stored(model_of(text, v=variance, o=order))
     small, small_blobs = dense()
     write_bundle(tmp_path / "b", [record, small], BlobSet(blobs, small_blobs), weights=False)
@@ -56,7 +54,8 @@ def test_seeded_bundle_is_tiny_and_keeps_the_statistics(tmp_path):
     assert drawn.shape == variance.shape and drawn.min() >= 1
     np.testing.assert_allclose([drawn.mean(), drawn.std()], [variance.mean(), variance.std()], rtol=0.1)
     np.testing.assert_array_equal(first["o"].const_value.numpy(), order)
-    assert not np.allclose(second["w"].const_value.numpy(), WEIGHT)
+    (kernel,) = (value.const_value.numpy() for value in second.values())
+    assert not np.allclose(kernel, WEIGHT.T * SCALE, atol=0.1)
     assert [r for r, _ in read_bundle(tmp_path / "b")] == [r for r, _ in read_bundle(tmp_path / "b")]
 
 

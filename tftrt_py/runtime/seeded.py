@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from tftrt_py._proto.engine_pb2 import EngineRecord
 from tftrt_py.runtime.buffers import Buffer
+from tftrt_py.runtime.fold import fold_weights
 from tftrt_py.runtime.graphs import load_graph, store_graph
 from tftrt_py.runtime.pack import Blobs, BlobSet, digest_of
 
@@ -21,6 +22,7 @@ _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.Data
 def strip_weights(record: EngineRecord, blobs: Blobs) -> tuple[bytes, dict[str, Buffer]]:
     """The graph with a recipe in place of each float weight, and the blobs that it still needs."""
     model = load_graph(record, blobs)
+    fold_weights(model)  # A kernel and its batch-norm scale offset each other, which separate draws lose.
     for name, value in model.graph.initializers.items():
         tensor = value.const_value
         if tensor is None or tensor.dtype not in _FLOATS or tensor.size <= _KEPT_ELEMENTS:
