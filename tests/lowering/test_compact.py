@@ -1,9 +1,6 @@
-import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, ints
-
-raw = tf.raw_ops
+from tests.harness import Case, Input, check_converts, check_hands_back, ints, table_test
 
 
 def positions(x):
@@ -24,11 +21,5 @@ CONVERTS = [
 HANDS_BACK = [Case("no_such_partition", lambda x, p: tf.dynamic_partition(x, p, 2), [2, 2], ints([2, 0]))]
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

@@ -1,7 +1,7 @@
 import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, ints
+from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, ints, table_test
 
 raw = tf.raw_ops
 
@@ -68,11 +68,5 @@ def test_refuses_fed_axis():
     check_refuses(Case("fed", lambda x, a: tf.gather(x, [0], axis=a), [3, 4], ints(1)), "rank|axis")
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

@@ -1,7 +1,6 @@
-import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, ints
+from tests.harness import Case, Input, check_converts, check_hands_back, ints, table_test
 
 raw = tf.raw_ops
 
@@ -34,11 +33,5 @@ HANDS_BACK = [
 ]
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tests.harness import (
@@ -8,9 +7,8 @@ from tests.harness import (
     check_hands_back,
     given,
     ints,
+    table_test,
 )
-
-raw = tf.raw_ops
 
 PADS = [[1, 0], [2, 3]]
 
@@ -38,16 +36,10 @@ HANDS_BACK = [
 
 
 def test_zero_padding_is_one_plain_pad():
-    case = Case("zeros", lambda x: raw.PadV2(input=x, paddings=PADS, constant_values=0.0), [3, 4])
+    case = Case("zeros", lambda x: tf.raw_ops.PadV2(input=x, paddings=PADS, constant_values=0.0), [3, 4])
     [pad] = [node for node in case.lower(dynamic=True).graph if node.op_type != "Identity"]
     assert (pad.op_type, len(pad.inputs), len(pad.attributes)) == ("Pad", 2, 0)
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

@@ -10,6 +10,7 @@ from tests.harness import (
     check_hands_back,
     given,
     ints,
+    table_test,
 )
 from tftrt_py.runtime.engine import Engine
 
@@ -92,11 +93,5 @@ def test_nearest_picks_the_same_pixel_at_every_size(convention):
         assert_close(engine.run(feeds), case.run_tensorflow(feeds, dynamic=True))
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

@@ -7,7 +7,9 @@ from tests.harness import (
     Input,
     check_converts,
     check_hands_back,
+    check_refuses,
     ints,
+    table_test,
 )
 
 raw = tf.raw_ops
@@ -95,11 +97,9 @@ def test_random_strided_slices(fed, dynamic):
     check_converts(case, ["dynamic" if dynamic else "static"])
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
+def test_refuses_fed_strides():
+    check_refuses(Case("fed", lambda x, i: x[::i], [4, 3], ints(2)), "rank|strides")
 
 
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

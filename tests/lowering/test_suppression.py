@@ -1,7 +1,6 @@
-import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given
+from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given, table_test
 
 raw = tf.raw_ops
 
@@ -56,11 +55,5 @@ def test_refuses_soft_suppression():
     check_refuses(classic("soft", soft, [5, 4], scores(5)), "no soft suppression")
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_converts(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
+test_converts = table_test(check_converts, CONVERTS)
+test_hands_back = table_test(check_hands_back, HANDS_BACK, dynamic=True)

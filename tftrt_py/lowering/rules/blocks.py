@@ -89,6 +89,10 @@ def batch_to_space(b: Builder, node: Node) -> OnnxValue:
     cuts = []
     for axis, (size, (before, after)) in enumerate(zip(spatial, crops, strict=True), 1):
         if not sym.is_exactly(before + after, 0):
+            if not sym.is_known(
+                size
+            ):  # Read from `whole`, which outlasts the fusion into a dilated convolution.
+                size = sym.Expr(b, b.op("Shape", whole, start=axis, end=axis + 1), natural=True)
             sym.require(b, size - after >= before, "it crops more than there is")
             cuts.append(Cut(axis, before, size - after))
     return sliced(b, whole, cuts)

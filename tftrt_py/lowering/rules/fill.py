@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.rules.arithmetic import choose, unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import choose, unsqueeze
 from tftrt_py.lowering.rules.symbolic import Expr, Operand
 
 
@@ -63,6 +63,19 @@ def _require_progress(b: Builder, start: Operand, limit: Operand, delta: Operand
     sym.require(b, ascends | descends, "the range never reaches its limit")
 
 
+def _size_counted_to(b: Builder, node: Node) -> Operand | None:
+    """The size n of a range(0.0, float(n), 1.0). Keras builds each layer's causal mask this way."""
+    start, limit, delta = node.inputs
+    if start.constant != 0 or delta.constant != 1 or limit.producer.op != "Cast":
+        return None
+    [source] = limit.producer.inputs
+    if not b.has(source) or not sym.is_tracked(b, source):
+        return None
+    [size] = sym.entries(b, source)
+    sym.require(b, size <= 1 << 24, "float32 cannot count that far")
+    return sym.natural(b, size, "the limit")
+
+
 @lowers("Range", dtypes=None)
 def range_(b: Builder, node: Node) -> OnnxValue:
     """Integers and float32."""
@@ -75,6 +88,8 @@ def range_(b: Builder, node: Node) -> OnnxValue:
     sym.require(b, result.dtype == "float32", f"{result.dtype} is not supported for this op")
     start, limit, delta = (sym.floats(b, value) for value in node.inputs)
     count = dims(result)[0]
+    if count is None:
+        count = _size_counted_to(b, node)
     if count is None:
         _require_progress(b, start, limit, delta)
         steps = sym.where(sym.equal(delta, 0), 0.0, sym.unary("Ceil", (limit - start) / delta))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.rules.shape import squeezed
 from tftrt_py.lowering.rules.symbolic import Operand
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import TENSORS, dims, lowers
 from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS
 from tftrt_py.lowering.rules.blocks import TO_NCHW, TO_NHWC
 from tftrt_py.lowering.rules.shape import reshaped, transposed
 from tftrt_py.lowering.rules.slice import taken

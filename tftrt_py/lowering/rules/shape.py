@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import INTEGERS, TENSORS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.rules.symbolic import Operand
 
 

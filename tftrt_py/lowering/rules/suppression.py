@@ -6,10 +6,10 @@ import math
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import dims, lowers, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
+from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.rules.fill import expanded
 from tftrt_py.lowering.rules.pad import padded
 from tftrt_py.lowering.rules.shape import reshaped, transposed

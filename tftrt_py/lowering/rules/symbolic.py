@@ -153,7 +153,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Operand:
     is_float = any(isinstance(v, float) or getattr(v, "dtype", None) == "float32" for v in (x, y))
     dtype = "float32" if is_float else "int64"
     if is_known(condition, x, y):
-        return np.where(condition, x, y).astype(dtype)
+        return np.asarray(np.where(condition, x, y), dtype)
     b = next(operand.b for operand in (condition, x, y) if isinstance(operand, Expr))
     result = b.op("Where", tensor(b, condition, "bool"), tensor(b, x, dtype), tensor(b, y, dtype))
     return Expr(b, result, dtype)
@@ -185,7 +185,7 @@ def _reads_non_integers(x: OnnxValue) -> bool:
     while pending:
         value = pending.pop()
         if (producer := value.producer()) is None:
-            if value.const_value is None and value.dtype not in map(onnx_dtype, INTEGERS):
+            if value.const_value is None and value.dtype not in list(map(onnx_dtype, INTEGERS)):
                 return True
         elif producer.op_type not in ("Shape", "CumSum"):
             fresh = {source for source in producer.inputs if source is not None} - seen
