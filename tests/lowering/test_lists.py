@@ -2,14 +2,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.ops import list_ops
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given
+from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, ints
 from tftrt_py.lowering.lower import why_not
 
 F32 = tf.float32
-
-
-def ints(data):
-    return given(data, "int32")
 
 
 def rows(x):

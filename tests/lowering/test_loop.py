@@ -2,14 +2,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.ops import list_ops
 
-from tests.harness import Case, check_converts, check_hands_back, check_refuses, given
+from tests.harness import Case, check_converts, check_hands_back, check_refuses, given, ints
 from tftrt_py.lowering.lower import why_not
 
 F32 = tf.float32
-
-
-def ints(data):
-    return given(data, "int32")
 
 
 def repeat(x, n):
@@ -81,6 +77,27 @@ def read_past(x, n):
     return tf.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, y + rows.read(i)), (0, x[0]))[1]
 
 
+@tf.function
+def with_break(x):
+    total, items = x[0], tf.TensorArray(F32, tf.shape(x)[0])
+    for i in tf.range(tf.shape(x)[0]):
+        total += tf.abs(x[i])
+        if tf.reduce_sum(total) > 32:
+            break
+        if i > 0:
+            items = items.write(i, total)
+    return total, items.stack()
+
+
+@tf.function
+def append(x):
+    total, items = x[0], tf.TensorArray(F32, 0, dynamic_size=True)
+    for row in x:
+        total = tf.tanh(total + row)
+        items = items.write(items.size(), total)
+    return items.stack()
+
+
 POSITIVE = given([[1, 2, 3], [0, 1, 1]])
 CONVERTS = [
     Case("counted", repeat, [2, 3], ints(5)),
@@ -100,6 +117,8 @@ CONVERTS = [
     Case("list_grows", lambda x: record(x, tf.shape(x)[0], 0, dynamic_size=True), [2, 3]),
     Case("stops_early", until_large, POSITIVE),
     Case("grows_until_it_stops", lambda x: until_large(x, 0, 10, dynamic_size=True), POSITIVE),
+    Case("break", with_break, [5, 2, 3]),
+    Case("append", append, [4, 2, 3]),
     Case("push", push, [2, 3]),
     Case("reads_its_own_list", fibonacci, [2, 3]),
     Case("carries_an_unwritten_list", every_other, [2, 3]),
@@ -112,6 +131,7 @@ HANDS_BACK = [
     Case("nothing_written", record, [3], ints(0)),
     Case("outruns_its_list", lambda x: until_large(x, 2), POSITIVE),
     Case("reads_past_the_end", read_past, [3, 2], ints(4)),
+    Case("reads_far_past_the_end", read_past, [3, 2], ints(2**31 - 1)),
     Case("endless_after_a_bad_index", chase, ints([0, 9]), ints(1)),
     Case("endless_after_a_failed_assert", count_down, given(-1, "int64")),
 ]
@@ -124,6 +144,10 @@ def doubling(x):
 
 REFUSES = [
     (Case("shape_changes", doubling, [2]), "may change its shape"),
+    (
+        Case("prefixes", lambda x: tf.map_fn(lambda i: tf.reduce_sum(x[:i]), tf.range(3), F32), [3]),
+        "depends on the iteration",
+    ),
     (Case("no_bound", lambda x: until_large(x, 0, dynamic_size=True), [3]), "set maximum_iterations"),
     (
         Case("unsupported", lambda x: tf.map_fn(lambda row: tf.abs(tf.signal.rfft(row)), x), [2, 4]),

@@ -8,13 +8,15 @@ from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.bodies import operands
 from tftrt_py.graph.ir import Graph, Node, Value
+from tftrt_py.graph.types import element_count
 from tftrt_py.lowering.builder import Builder, Lowered, OnnxValue, describe
 from tftrt_py.lowering.nested import Part, arguments_of, finish, lower_results, truth, verdict
 from tftrt_py.lowering.registry import lowers
-from tftrt_py.lowering.scalars import count_of, is_same, tensor
+from tftrt_py.lowering.rules.arithmetic import choose
+from tftrt_py.lowering.scalars import Count, count_of, is_same, tensor
 from tftrt_py.lowering.tensor_list import TensorList, dense_parts, element_of, slot_dtype
 
-_ONLY_CHECKS = {ops.ARGUMENT, "Const", "Assert", *ops.PASS_THROUGH}
+_TRIVIAL = {ops.ARGUMENT, "Const", "Assert", "TensorListSetItem", *ops.PASS_THROUGH, *ops.IFS}
 
 
 @lowers(*sorted(ops.IFS), dtypes=None)
@@ -47,10 +49,6 @@ def _choose(b: Builder, node: Node, tests: Sequence[OnnxValue], bodies: Sequence
         lower_results(scope, body, arguments, [body.outputs[value.index] for value in used])
         for scope, body in zip(scopes, bodies, strict=True)
     ]
-    if not used and len(tests) == 1 and all(inner.op in _ONLY_CHECKS for body in bodies for inner in body):
-        _guard(b, tests[0], scopes)
-        return [None] * len(node.outputs)
-
     # A length that no branch changes stays as it is, and so stays static.
     lengths = [_shared_length(results) for results in zip(*branches, strict=True)]
     has_checks = any(scope.checks for scope in scopes)
@@ -59,8 +57,13 @@ def _choose(b: Builder, node: Node, tests: Sequence[OnnxValue], bodies: Sequence
         + ([Part(verdict(scope), "bool", ())] if has_checks else [])
         for scope, results in zip(scopes, branches, strict=True)
     ]
-    outputs = iter(_nest(b, tests, scopes, parts) if parts[0] else ())
-    joined = {}
+    if all(map(_is_trivial, bodies)) and all(map(_has_one_shape, used, lengths)):
+        outputs = iter(_select(b, tests, scopes, parts))
+        for value, results in zip(used, zip(*branches, strict=True), strict=True):
+            _require_same_elements(b, value, results)
+    else:
+        outputs = iter(_nest(b, tests, scopes, parts) if parts[0] else ())
+    joined: dict[Value, Lowered] = {}
     for value, length in zip(used, lengths, strict=True):
         if value.dtype != "variant":
             joined[value] = next(outputs)
@@ -72,18 +75,48 @@ def _choose(b: Builder, node: Node, tests: Sequence[OnnxValue], bodies: Sequence
     return [joined.get(value) for value in node.outputs]
 
 
-def _guard(b: Builder, test: OnnxValue, scopes: Sequence[Builder]) -> None:
-    """Branches that only assert need no If, which would make a GPU wait for its condition."""
-    for scope, is_then in zip(scopes, (True, False), strict=True):
-        held = scope.all_checks()
-        b.nodes += scope.nodes
-        if held is not None:
-            b.require(describe(b.op("Or", b.op("Not", test) if is_then else test, held), "bool", ()))
+def _is_trivial(body: Graph) -> bool:
+    """Whether it only moves tensors, asserts, or works on scalars, so that it may as well always run."""
+    return all(
+        node.op in _TRIVIAL
+        or (
+            node.op not in ops.WHILES
+            and all(v.shape == () and v.dtype != "variant" for v in (*node.inputs, *node.outputs))
+        )
+        for graph in body.walk()
+        for node in graph
+    )
 
 
-def _shared_length(results: Sequence[Lowered]) -> int | OnnxValue | None:
+def _has_one_shape(value: Value, shared_length: Count | None) -> bool:
+    return shared_length is not None if value.dtype == "variant" else element_count(value.shape) is not None
+
+
+def _require_same_elements(b: Builder, value: Value, results: Sequence[Lowered]) -> None:
+    """Selecting broadcasts, which is right only for the zeros that stand for an unwritten list."""
+    if value.dtype == "variant" and None in (element_of(value).shape or ()):
+        shapes = [b.op("Shape", items.data) for items in results if items.data is not None]
+        for shape in shapes[1:]:
+            b.require(b.op("Equal", shape, shapes[0]))
+
+
+def _select(
+    b: Builder, tests: Sequence[OnnxValue], scopes: Sequence[Builder], parts: Sequence[list[Part]]
+) -> list[OnnxValue]:
+    """Runs every branch. An If would make a GPU wait for its condition, and hide shapes from TensorRT."""
+    b.nodes += [node for scope in scopes for node in scope.nodes]
+    results = [part.value for part in parts[-1]]
+    for test, own in reversed(list(zip(tests, parts, strict=False))):
+        results = [
+            describe(choose(b, test, part.value, other, part.dtype), part.dtype, part.shape)
+            for part, other in zip(own, results, strict=True)
+        ]
+    return results
+
+
+def _shared_length(results: Sequence[Lowered]) -> Count | None:
     first = results[0]
-    if not isinstance(first, TensorList) or len(results) == 1:
+    if not isinstance(first, TensorList):
         return None
     # Two casts of one tensor are equal too, but each is visible in its own branch only.
     shared = all(
@@ -93,7 +126,7 @@ def _shared_length(results: Sequence[Lowered]) -> int | OnnxValue | None:
     return first.length if shared else None
 
 
-def _parts(b: Builder, value: Value, result: Lowered, shared_length: int | OnnxValue | None) -> list[Part]:
+def _parts(b: Builder, value: Value, result: Lowered, shared_length: Count | None) -> list[Part]:
     if value.dtype != "variant":
         return [Part(result, value.dtype, value.shape)]
     element, parts = element_of(value), []
@@ -120,4 +153,4 @@ def _nest(
         outputs = rest.ops("If", test, outputs=len(own), **branches)
         results = [part._replace(value=y) for part, y in zip(own, outputs, strict=True)]
     b.nodes += rest.nodes
-    return [describe(*part) if part.value.producer() else part.value for part in results]
+    return [describe(*part) for part in results]

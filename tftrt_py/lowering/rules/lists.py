@@ -190,7 +190,7 @@ def pop_back(b: Builder, node: Node) -> list[TensorList | OnnxValue]:
     items = b.value(node.inputs[0])
     last = compute(b, "Sub", items.length, 1)
     slot = checked_slots(b, last, items.length)
-    item = b.op("Gather", read_slots(b, node, items, node.inputs[1], slot), slot)
+    item = b.op("Gather", read_slots(b, node, items, node.inputs[1], as_vector(b, slot)), slot)
     return [resized(b, items, compute(b, "Max", last, 0)), b.cast(item, node.outputs[1].dtype)]
 
 

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
+from tftrt_py.graph.bodies import behind_identities
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, Lowered, OnnxValue, describe
-from tftrt_py.lowering.cells import fused_steps
-from tftrt_py.lowering.loop_plan import LoopPlan
-from tftrt_py.lowering.loop_steps import Outcome, Steps
 from tftrt_py.lowering.lower import check_tensors
 from tftrt_py.lowering.nested import (
     Part,
@@ -23,12 +21,13 @@ from tftrt_py.lowering.nested import (
     verdict,
 )
 from tftrt_py.lowering.registry import dims, lowers
+from tftrt_py.lowering.rules.cells import fused_steps
 from tftrt_py.lowering.rules.lists import grows
+from tftrt_py.lowering.rules.loop_plan import LoopPlan
+from tftrt_py.lowering.rules.loop_steps import Outcome, Steps
 from tftrt_py.lowering.scalars import as_vector, require_ascending, require_equal, tensor
 from tftrt_py.lowering.tensor_list import TensorList, dense_parts, element_of, filled, slot_dtype
-
-# A loop of at most this many steps runs to its end after a failed check: stopping makes a GPU wait each step.
-_SHORT_LOOP = 100_000
+from tftrt_py.runtime.output_shapes import is_sized_by
 
 
 @lowers(*sorted(ops.WHILES), dtypes=None)
@@ -52,7 +51,8 @@ def _check_variables(plan: LoopPlan) -> None:
                 raise Unsupported("a TensorList changes its length in the loop")
             continue
         check_tensors([argument])
-        if argument.shape != start.shape:
+        update = behind_identities(plan.body.outputs[index]).producer
+        if argument.shape != start.shape or (update.op == "ConcatV2" and argument in update.inputs):
             raise Unsupported(f"the loop variable {argument.producer.name} may change its shape")
 
 
@@ -87,20 +87,17 @@ class _Loop:
             inputs.append(inner.input("bool", ()))
             start.append(Part(goes_on, "bool", ()))
             state.append(Part(again, "bool", ()))
+        if is_sized_by(inner.nodes, inputs):
+            raise Unsupported("a shape in its body depends on the iteration, which TensorRT does not allow")
 
-        is_short = steps.limit is not None and (
-            steps.limit <= _SHORT_LOOP
-            if isinstance(steps.limit, int)
-            else bool(steps.sequences or self.scanned)
-        )
-        if not is_short and (held := checks_so_far(b)) is not None:
+        if not steps.is_short and (held := checks_so_far(b)) is not None:
             goes_on = held if goes_on is None else b.op("And", goes_on, held)
         if has_checks := bool(inner.checks):
             inputs.append(inner.input("bool", ()))
             inner.require(inputs[-1])
             start.append(Part(b.constant(True, "bool"), "bool", ()))
             state.append(Part(verdict(inner), "bool", ()))
-            if not is_short:
+            if not steps.is_short:
                 goes_on = goes_on or start[-1].value
                 again = state[-1].value if again is None else inner.op("And", again, state[-1].value)
 
@@ -153,7 +150,7 @@ class _Loop:
         return truth(b, condition.outputs[0], lower_results(b, condition, arguments, condition.outputs)[0])
 
     def _shape_unwritten_lists(self, goes_on: OnnxValue | None) -> None:
-        """An unwritten list must start with the shape that it will have, which only a first iteration shows."""
+        """An unwritten list must start with its later shape, which only a first iteration shows."""
         b = self.b
         unwritten = [
             position

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.graph.types import Shape, shape_fits
-from tftrt_py.lowering.arithmetic import (
+from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.nested import Part, finish
+from tftrt_py.lowering.registry import dims, lowers, rank
+from tftrt_py.lowering.rules.arithmetic import (
     apply,
     as_float32,
     clamp,
@@ -16,9 +19,6 @@ from tftrt_py.lowering.arithmetic import (
     require_same_size,
     unsqueeze,
 )
-from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.nested import Part, finish
-from tftrt_py.lowering.registry import dims, lowers, rank
 from tftrt_py.lowering.rules.slice import FAR, Cut, sliced
 from tftrt_py.lowering.scalars import count_of, positions, require_ascending, size_at, tensor
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tftrt_py.graph.bodies import behind_identities
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.loop_plan import ADDS, LoopPlan
+from tftrt_py.lowering.rules.loop_plan import ADDS, LoopPlan
 
 _MAX_SUM_NODES = 32
 _SELECTS = ("Select", "SelectV2")
@@ -41,6 +41,11 @@ class Cell:
     states: list[int]
     mask: Value | None
     reset_after: bool = False
+
+    @property
+    def weights(self) -> list[Value]:
+        terms = (term for gate in self.gates for part in gate for term in (part.product, *part.biases))
+        return list(dict.fromkeys(term.weights for term in terms if term.weights is not None))
 
 
 def selection(value: Value) -> tuple[Value | None, Value, Value | None]:
@@ -158,7 +163,8 @@ class _Matcher:
 
     def _terms(self, total: Value) -> list[Term]:
         """Takes a sum apart. It gives nothing if an operand is broadcast across the units."""
-        terms, pending = [], [(total, 0)]
+        terms: list[Term] = []
+        pending = [(total, 0)]
         for _ in range(_MAX_SUM_NODES if total.shape == self.h.shape else 0):
             if not pending:
                 return terms

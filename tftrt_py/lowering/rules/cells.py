@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from tftrt_py.graph.ir import Value
-from tftrt_py.lowering.arithmetic import apply, unsqueeze
 from tftrt_py.lowering.builder import Builder, OnnxValue
-from tftrt_py.lowering.cell_patterns import Cell, Linear, Term, find_cell, selection
-from tftrt_py.lowering.loop_steps import Outcome, Steps
 from tftrt_py.lowering.registry import dims
+from tftrt_py.lowering.rules.arithmetic import apply, unsqueeze
+from tftrt_py.lowering.rules.cell_patterns import Cell, Linear, Term, find_cell, selection
+from tftrt_py.lowering.rules.loop_steps import Outcome, Steps
 from tftrt_py.lowering.rules.slice import Cut, sliced
 from tftrt_py.lowering.rules.unary import is_finite
 from tftrt_py.lowering.scalars import compute, require_ascending, tensor
@@ -31,6 +33,9 @@ def fused_steps(steps: Steps) -> Outcome | None:
         return None
     if cell.mask is not None and any(plan.node.outputs[index].uses for index in cell_state):
         return None  # The op runs on past each row's last real step, and keeps only the final cell state.
+    # Read here, since TensorRT would store a second copy of a constant that the engine checks.
+    if not all(np.isfinite(w.constant).all() for w in cell.weights if w.constant is not None):
+        return None
 
     require_ascending(b, 1, count)
     if cell.mask is None:
@@ -104,13 +109,12 @@ def _run(steps: Steps, cell: Cell, x: OnnxValue) -> list[OnnxValue]:
     from_input, from_state = zip(*cell.gates, strict=True)
     biases = unsqueeze(b, b.op("Concat", *map(bias, from_input + from_state), axis=0), [0])
     starts = [unsqueeze(b, b.value(steps.plan.node.inputs[index]), [0]) for index in cell.states]
-    operands = [x, matrix(from_input), matrix(from_state), biases]
     # ONNX Runtime's gates turn a NaN into a number.
-    for operand in (*operands, *starts):
+    for operand in (x, *starts, *b.values(w for w in cell.weights if not w.is_constant)):
         b.require(is_finite(b, operand))
     states, *finals = b.ops(
         cell.op,
-        *(*operands, None, *starts),
+        *(x, matrix(from_input), matrix(from_state), biases, None, *starts),
         outputs=1 + len(starts),
         hidden_size=units,
         linear_before_reset=1 if cell.reset_after else None,

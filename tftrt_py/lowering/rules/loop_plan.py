@@ -1,4 +1,4 @@
-"""Reads from a While's graphs what each of its variables is for, and whether its iterations can be counted."""
+"""What each variable of a While is for, and whether its iterations can be counted."""
 
 from __future__ import annotations
 
@@ -95,14 +95,14 @@ class LoopPlan:
         write = result.producer
         if (
             write.op not in ("TensorListSetItem", "TensorListPushBack")
-            or list(argument.uses) != [(write, 0)]
+            or [use for use in argument.uses if not _only_indexes(use[0], write)] != [(write, 0)]
             or len(result.uses) > 1
             or len(self.body.outputs[index].uses) > 1
             or write.control_users
             or self.condition.inputs[index].uses
         ):
             return None
-        if write.op == "TensorListPushBack":
+        if appends(write):
             return write
         step = (
             self.counters.get(counter) if (counter := self.counter_at(write.inputs[1])) is not None else None
@@ -110,6 +110,18 @@ class LoopPlan:
         if grows(write):
             return write if step == 1 else None
         return write if step or (self.is_counted and self.is_fixed(write.inputs[1])) else None
+
+
+def appends(write: Node) -> bool:
+    if write.op == "TensorListPushBack":
+        return True
+    length = write.inputs[1].producer
+    return grows(write) and length.op == "TensorListLength" and length.inputs[0] is write.inputs[0]
+
+
+def _only_indexes(node: Node, write: Node) -> bool:
+    """Whether it is the length in `write(size(), item)`, and serves nothing else."""
+    return node.op == "TensorListLength" and list(node.outputs[0].uses) == [(write, 1)] and appends(write)
 
 
 def _conjuncts(value: Value) -> list[Value]:

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
+from tftrt_py.lowering import scalars
 from tftrt_py.lowering.builder import Builder, Lowered, OnnxValue, describe
-from tftrt_py.lowering.loop_plan import Bound, LoopPlan
 from tftrt_py.lowering.nested import arguments_of, blaming, lower_nodes
 from tftrt_py.lowering.registry import dims
 from tftrt_py.lowering.rules.lists import element_after_write, grows, read_slots
-from tftrt_py.lowering.scalars import (
-    Count,
-    as_vector,
-    compute,
-    count_of,
-    is_same,
-    positions,
-    require_ascending,
-    tensor,
-)
+from tftrt_py.lowering.rules.loop_plan import Bound, LoopPlan, appends
+from tftrt_py.lowering.scalars import Count, compute, count_of, is_same, positions, require_ascending, tensor
 from tftrt_py.lowering.tensor_list import TensorList, as_slots, checked_slots, resized, set_item, take_rows
 
 # A product for all steps at once is stored whole, so a wide one stays in the loop.
 _MAX_PROJECTED_WIDTH = 16_384
 # TensorRT sets aside a row for every step that a loop may take.
 _MAX_GROWTH = 1 << 20
+_MAX_SHORT_LOOP = 100_000
 
 
 @dataclass(frozen=True)
@@ -52,21 +45,41 @@ class Steps:
                 b.bind(graph.inputs[index], self.operands[index])
         lower_nodes(b, plan.fixed_nodes(plan.body))
         self._starts = {index: count_of(b, plan.node.inputs[index]) for index in plan.counters}
+        reads = [node for node in plan.body.order() if plan.is_counted and self._is_read_by_counter(node)]
         # The number of iterations of a counted loop. For another, the most that its lists have room for.
-        self.limit = self._count() if plan.is_counted else self._room()
+        self.limit = self._count(reads) if plan.is_counted else self._room()
         # Tensors of the body that are worked out for all steps beforehand.
-        self.sequences: dict[Value, OnnxValue] = {}
-        if plan.is_counted and self.limit is not None:
-            for node in plan.body.order():
-                if node.op == "TensorListGetItem" and plan.is_fixed(node.inputs[0]):
-                    self._read_ahead(node, self.limit)
+        self.sequences = {read.outputs[0]: self._read_ahead(read) for read in reads}
 
-    def _count(self) -> Count:
-        lower_nodes(self.b, self.plan.fixed_nodes(self.plan.condition))
-        count = compute(self.b, "Min", *map(self._steps_within, self.plan.bounds))
-        # Kept as it is where possible, so that it can be seen to be a list's length.
-        lengths = [self.operands[index].length for index in self.plan.writes]
-        return count if any(is_same(count, n) for n in lengths) else compute(self.b, "Max", count, 0)
+    @property
+    def is_short(self) -> bool:
+        """Whether it may run to its end after a failed check. Stopping makes a GPU wait at each step."""
+        if isinstance(self.limit, int):
+            return self.limit <= _MAX_SHORT_LOOP
+        return bool(self.sequences or self._written_lengths())
+
+    def _is_read_by_counter(self, node: Node) -> bool:
+        is_read = node.op == "TensorListGetItem" and self.plan.is_fixed(node.inputs[0])
+        return is_read and self.plan.counter_at(node.inputs[1]) is not None
+
+    def _count(self, reads: Sequence[Node]) -> Count:
+        b, plan = self.b, self.plan
+        lower_nodes(b, plan.fixed_nodes(plan.condition))
+        count = compute(b, "Min", *map(self._steps_within, plan.bounds))
+        lengths = [b.value(read.inputs[0]).length for read in reads] + self._written_lengths()
+        if any(is_same(count, length) for length in lengths):
+            return count
+        # No more steps than slots can succeed, and a wild count must not size a tensor.
+        for length in lengths:
+            require_ascending(b, count, length)
+        return compute(b, "Max", compute(b, "Min", count, *lengths), 0)
+
+    def _written_lengths(self) -> list[Count]:
+        """Of the lists of fixed size in which each step fills another slot."""
+        writes = self.plan.writes.items()
+        return [
+            self.operands[i].length for i, write in writes if not (grows(write) or self._keeps_last(write))
+        ]
 
     def _steps_within(self, bound: Bound) -> Count:
         ends = [count_of(self.b, bound.limit), self._starts[bound.counter]]
@@ -74,31 +87,28 @@ class Steps:
         return compute(self.b, "Add", distance, int(bound.inclusive))
 
     def _room(self) -> Count | None:
-        writes = self.plan.writes
-        for index, write in writes.items():
-            if not grows(write):
-                return self.operands[index].length
-        if not writes:
+        if lengths := self._written_lengths():
+            return lengths[0]
+        if not self.plan.writes:
             return None
         limits = [bound.limit.constant for bound in self.plan.bounds]
         if all(limit is not None and abs(limit) > _MAX_GROWTH for limit in limits):
             raise Unsupported("a TensorList grows in a loop that has no bound (set maximum_iterations)")
-        return compute(self.b, "Min", self._count(), _MAX_GROWTH)
+        return compute(self.b, "Min", self._count(()), _MAX_GROWTH)
 
     def _counter_after(self, b: Builder, counter: int, steps: Count) -> Count:
         return compute(b, "Add" if self.plan.counters[counter] > 0 else "Sub", self._starts[counter], steps)
 
-    def _read_ahead(self, read: Node, count: Count) -> None:
-        b, counter = self.b, self.plan.counter_at(read.inputs[1])
-        if counter is None:
-            return
+    def _read_ahead(self, read: Node) -> OnnxValue:
+        b, count, counter = self.b, self.limit, self.plan.counter_at(read.inputs[1])
+        assert count is not None and counter is not None
         items = b.value(read.inputs[0])
         with blaming(read):
             rows = read_slots(b, read, items, read.inputs[2])
         if not self._covers(counter, count, items):
             slots = checked_slots(b, self._counter_after(b, counter, positions(b, count)), items.length)
             rows = b.op("Gather", rows, slots)
-        self.sequences[read.outputs[0]] = b.cast(rows, read.outputs[0].dtype)
+        return b.cast(rows, read.outputs[0].dtype)
 
     def _covers(self, counter: int, count: Count, items: TensorList) -> bool:
         """Whether the counter surely visits every slot, first to last."""
@@ -139,7 +149,7 @@ class Steps:
         )
 
     def _keeps_last(self, write: Node) -> bool:
-        return write.op == "TensorListSetItem" and self.plan.is_fixed(write.inputs[1])
+        return not appends(write) and self.plan.is_fixed(write.inputs[1])
 
     def results(self, outcome: Outcome) -> list[Lowered]:
         b, plan, results = self.b, self.plan, list(self.operands)
@@ -166,13 +176,15 @@ class Steps:
             if item in outcome.last:
                 slot = b.op("Unsqueeze", outcome.last[item], b.int64s([0]))
             else:
-                slot = b.op("Gather", outcome.histories[item], as_vector(b, compute(b, "Sub", count, 1)))
+                slot = b.op(
+                    "Gather", outcome.histories[item], scalars.as_vector(b, compute(b, "Sub", count, 1))
+                )
             return set_item(
                 b, items, element, count_of(b, write.inputs[1]), as_slots(b, slot, item.shape, element)
             )
 
         rows = as_slots(b, outcome.histories[item], item.shape, element)
-        counter = self.plan.counter_at(write.inputs[1]) if write.op == "TensorListSetItem" else None
+        counter = None if appends(write) else self.plan.counter_at(write.inputs[1])
         first = items.length if counter is None else self._starts[counter]
         if counter is not None and self._covers(counter, count, items):
             return TensorList(items.length, rows)
@@ -182,7 +194,9 @@ class Steps:
             return take_rows(b, items, element, rows, count, sources)
         end = compute(b, "Add", first, count)
         if grows(write) and is_same(first, 0) and is_same(items.length, 0):
-            return TensorList(count, b.op("Slice", rows, b.int64s([0]), as_vector(b, count), b.int64s([0])))
+            return TensorList(
+                count, b.op("Slice", rows, b.int64s([0]), scalars.as_vector(b, count), b.int64s([0]))
+            )
         if grows(write):
             items = resized(b, items, compute(b, "Max", items.length, end))
         require_ascending(b, 0, first)
