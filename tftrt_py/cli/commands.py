@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,12 @@ def _plan(html: str | None = None, **given: Any) -> Any:
     return explanation
 
 
+def _doctor() -> Any:
+    with contextlib.suppress(Exception):  # The doctor meets the same error, and reports it.
+        start_tensorflow()
+    return tftrt_py.doctor()
+
+
 def _optimize(outputs: tuple[str, ...] = (), optimizers: tuple[str, ...] | None = None, **given: Any) -> Any:
     if "rewriter_config" in given:
         given["rewriter_config"] = _read_rewriter_config(Path(given["rewriter_config"]))
@@ -105,7 +112,7 @@ _PAIR = [
     *option_flags(
         {
             "shapes": ("NAME:SHAPE", "the shape of a random input, as in x:1x64"),
-            "signatures": ("NAME,...", "the signatures to run (all)"),
+            "signatures": ("NAME,...", "the signatures to run"),
             **_TAGS,
             "inputs": ("NAME,...", "the inputs of a GraphDef (its placeholders)"),
             **_OUTPUTS,
@@ -201,7 +208,7 @@ _COMMANDS = [
         "bench",
         "Time the converted model beside the original. Fails on a fallback.",
         _calls("bench"),
-        [*_PAIR, Flag("seconds", "float", "X", "how long to time each signature and shape (5)"), *_REPORT],
+        [*_PAIR, Flag("seconds", "float", "X", "how long to time each set of input shapes (5)"), *_REPORT],
         paths=("original", "converted"),
         aliases=_PAIR_ALIASES,
     ),
@@ -240,7 +247,7 @@ _COMMANDS = [
     Command(
         "doctor",
         "Show the versions, the GPU, what builds and runs here, and how to get what is missing.",
-        lambda: tftrt_py.doctor(),
+        _doctor,
         _REPORT,
     ),
 ]

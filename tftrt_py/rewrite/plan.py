@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -93,6 +94,12 @@ class Planner:
     def bar(self, nodes: Sequence[Node], reason: str) -> None:
         """Keeps these nodes, and their twins in other entries, out of later plans."""
         self._barred.update((identity_of(node), reason) for node in nodes)
+
+    def with_options(self, options: Options) -> Planner:
+        """A planner that shares what this one has learnt."""
+        twin = copy.copy(self)
+        twin._options = options
+        return twin
 
     def plan(self, views: Sequence[EntryView]) -> Plan:
         draft = _Draft()

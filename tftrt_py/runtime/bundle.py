@@ -95,7 +95,7 @@ def _write_full(folder: Path, records: Sequence[EngineRecord], blobs: Blobs) -> 
     for position, record in enumerate(records):
         name = f"{position}-{re.sub(r'[^A-Za-z0-9_]+', '_', record.name)[:80]}"
         (folder / name).mkdir()
-        _write_onnx(folder / name, record, blobs)
+        write_onnx(folder / name, record, blobs)
         entry = {**_as_json(record), "onnx": f"{name}/model.onnx"}
         for plan, described in zip(record.plans, entry.get("plans", ()), strict=True):
             described["file"] = f"{name}/{plan.digest}.plan"
@@ -116,7 +116,7 @@ def _as_json(field: Any) -> Any:
     return field if isinstance(field, str | int | float) else [_as_json(item) for item in field]
 
 
-def _write_onnx(folder: Path, record: EngineRecord, blobs: Blobs) -> None:
+def write_onnx(folder: Path, record: EngineRecord, blobs: Blobs) -> None:
     """The graph that TensorRT is given, with ONNX's standard external data."""
     with open(folder / "model.onnx.data", "wb") as data:
 

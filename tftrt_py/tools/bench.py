@@ -95,17 +95,19 @@ def bench(
     progress: Progress = silent,
     **options: Any,
 ) -> Benchmark:
-    """Times both models for about `seconds` on each signature and shape. See docs/tools.md."""
+    """Times both models for about `seconds` on each distinct set of input shapes. See docs/tools.md."""
     if not 0 <= seconds < math.inf:
         raise InvalidOption(f"seconds must be a number of at least 0, not {seconds!r}.")
-    with side_by_side(original, converted, samples, batch_size, progress, Options.of(**options)) as pair:
-        return time_pair(pair, seconds, progress)
+    settings = Options.of(**options)
+    with side_by_side(original, converted, samples, batch_size, progress, settings) as pair:
+        return time_pair(pair, seconds, progress, every_signature=bool(settings.signatures))
 
 
-def time_pair(pair: Pair, seconds: float, progress: Progress) -> Benchmark:
+def time_pair(pair: Pair, seconds: float, progress: Progress, every_signature: bool = False) -> Benchmark:
+    """By default one signature stands for all that take the same inputs, since Keras saves each twice."""
     distinct: dict[object, Sample] = {}
     for sample in pair.samples:
-        distinct.setdefault((sample.signature.name, *sample.shapes.items()), sample)
+        distinct.setdefault((every_signature and sample.signature.name, *sample.shapes.items()), sample)
     measurements = []
     for number, sample in enumerate(distinct.values(), start=1):
         progress(f"Timing {number} of {len(distinct)}")

@@ -96,6 +96,7 @@ def demo(
         np.savez(folder / "sample.npz", images=images[:1])
         report = convert(original, converted, samples=list(images[:, None]), progress=progress, **options)
         unseen = [_images(rng, model, 1)]
-        pair = stack.enter_context(side_by_side(original, converted, unseen, None, progress, Options()))
+        serving = Options.of(signatures="serving_default")
+        pair = stack.enter_context(side_by_side(original, converted, unseen, None, progress, serving))
         benchmark = time_pair(pair, _TIMED_SECONDS, progress)
         return Demo(report, compare_outputs(pair, None, progress), benchmark)
