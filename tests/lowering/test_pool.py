@@ -53,8 +53,9 @@ def test_refuses_with_reason(case, reason):
     check_refuses(case, reason, dynamic=True)
 
 
-def test_hands_back_an_image_smaller_than_the_window():
-    check_hands_back(Case("small", lambda x: tf.nn.max_pool2d(x, 3, 2, "VALID"), [1, 2, 5, 3]), dynamic=True)
+@pytest.mark.parametrize("shape", [(1, 2, 5, 3), (1, 1, 5, 16)])
+def test_hands_back_an_image_smaller_than_the_window(shape):
+    check_hands_back(Case("small", lambda x: tf.nn.max_pool2d(x, 3, 2, "VALID"), shape), dynamic=True)
 
 
 def test_hands_back_the_argmax_of_nan():

@@ -19,6 +19,8 @@ from tftrt_py.runtime.output_shapes import shapes_depend_on_data
 from tftrt_py.runtime.runner import Allocate, remember
 
 _FATAL_ONLY = 4
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # Its kernel takes several times as long as the ops it replaces.
+_BYTE_PRODUCTS = ("QLinearConv", "MatMulIntegerToFloat")
 _DIRECT_BYTES = 256 << 10  # Below this, copying an output costs less than binding it.
 
 
@@ -42,12 +44,18 @@ class CpuEngine:
         options = _session_options(threads or usable_cores())
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if any(node.op_type in _BYTE_PRODUCTS for node in graph) and _byte_products_saturate():
+            options.add_session_config_entry("session.x64quantprecision", "1")  # Exact, but slower.
         values = [_ort_value(array) for array in weights.values()]
         if values:
             # ONNX Runtime copies these as it loads.
             options.add_external_initializers(list(weights), values)
         self._session = ort.InferenceSession(
-            serialized, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            serialized,
+            options,
+            providers=["CPUExecutionProvider"],
+            enable_fallback=False,
+            disabled_optimizers=_SLOWER_FUSIONS,
         )
         self._run_options = ort.RunOptions()
         self._run_options.log_severity_level = _FATAL_ONLY
@@ -91,6 +99,15 @@ def _session_options(threads: int) -> Any:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
+
+
+@functools.cache
+def _byte_products_saturate() -> bool:
+    """An x86 core without VNNI adds pairs of unsigned-by-signed products in 16 bits."""
+    text = "probe (uint8[8, 8] a, int8[8, 8] b) => (int32[8, 8] y) { y = MatMulInteger(a, b) }"
+    probe = CpuEngine(ir.from_onnx_text(f'<ir_version: 10, opset_import: ["" : 20]> {text}'), threads=1)
+    [sums] = probe.run([np.full((8, 8), 255, np.uint8), np.full((8, 8), 127, np.int8)])
+    return bool((sums != 8 * 255 * 127).any())
 
 
 def _onnx_type(array: np.ndarray) -> int:

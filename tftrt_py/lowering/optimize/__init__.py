@@ -10,6 +10,7 @@ from tftrt_py.lowering.optimize import (
     attention,
     dilation,
     gelu,
+    hard_sigmoid,
     layout,
     norms,
     padding,
@@ -44,8 +45,11 @@ def optimize(model: ir.Model) -> None:
     g = Editor(model)
     # First, since the marks that rules leave on their nodes do not outlast other edits.
     g.sweep(gelu.fuse_gelu, dilation.dilate)
-    g.sweep(*_CLEAN, reshapes.unflatten_matmul, attention.swap_product)
-    g.sweep(norms.fuse_norm, attention.add_mask)
+    g.forget()
+    g.sweep(*_CLEAN, reshapes.unflatten_matmul, attention.swap_product, padding.measure_before_pad)
+    g.sweep(
+        norms.fuse_norm, hard_sigmoid.fuse_hard_sigmoid, attention.add_mask, redundancy.skip_repeated_check
+    )
     g.sweep(*_CLEAN, *_LAYOUT)
     g.sweep(
         *_CLEAN,
@@ -55,7 +59,7 @@ def optimize(model: ir.Model) -> None:
         layout.reshape_for_transpose,
         reshapes.activate_before_view,
     )
-    g.sweep(reshapes.pool_globally)
+    g.sweep(*_CLEAN, reshapes.pool_globally, layout.lift_over_scaling, affine.fuse_batch_norm)
     outputs = model.graph.outputs
     flag = outputs[-1].producer() if outputs and outputs[-1].name == VALIDITY_OUTPUT else None
     if flag is not None and g.number(flag.inputs[0]):

@@ -29,7 +29,9 @@ def fold_affine(g: Editor, node: ir.Node) -> ir.Value | None:
     axis = 1 if layer.op_type in CONVOLUTIONS else len(inner) - 1
     shifts = node.op_type in ("Add", "Sub")
     is_plain_bias = layer.op_type == "MatMul" and not view and not bias and g.shape(constant) == inner[-1:]
-    if (shifts and is_plain_bias) or not (shifts or _is_safe_scale(g, node, constant)):
+    if (node.op_type == "Add" and x is node.inputs[0] and is_plain_bias) or not (
+        shifts or _is_safe_scale(g, node, constant)
+    ):
         return None
     vector = _per_channel(g, constant, outer, inner[axis:])
     if vector is None:
@@ -94,3 +96,24 @@ def _per_channel(g: Editor, constant: ir.Value, shape: Sizes, tail: Sizes) -> ir
     if own[start:stop] != shape[start:stop] or product(shape[stop:]) != product(tail[1:]):
         return None
     return g.reshape(constant, (channels,))
+
+
+@rewrites("Add")
+def fuse_batch_norm(g: Editor, node: ir.Node) -> ir.Value | None:
+    """For one that follows no convolution. As one op, it can run in the layout of those around it."""
+    scaled, shift = operands(node)
+    mul, shape = g.only_from(scaled, "Mul"), g.shape(node.outputs[0])
+    if mul is None or shape is None or len(shape) != 4 or shift.dtype != ir.DataType.FLOAT:
+        return None
+    x, scale = operands(mul)
+    if (
+        g.is_fixed(x)
+        or g.shape(x) != shape
+        or any(g.array(v) is None or g.number(v) is not None for v in (scale, shift))
+    ):
+        return None
+    scale, shift = (_per_channel(g, vector, shape, shape[1:]) for vector in (scale, shift))
+    if scale is None or shift is None or not isinstance(channels := shape[1], int):
+        return None
+    mean, variance = (g.constant(np.full(channels, n), shift.dtype) for n in (0, 1))
+    return g.op("BatchNormalization", x, scale, shift, mean, variance, epsilon=0.0)

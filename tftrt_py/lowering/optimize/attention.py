@@ -7,7 +7,7 @@ import math
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.layout import behind_transpose, transpose
+from tftrt_py.lowering.optimize.layout import behind_transpose, settle, transpose
 from tftrt_py.lowering.optimize.nodes import attr, operands
 
 # A score this low gets no weight beside any that a model produces.
@@ -64,6 +64,10 @@ def add_mask(g: Editor, node: ir.Node) -> ir.Value | None:
     row_is_kept = g.op("ReduceMax", kept, g.constant([-1]))
     bias = g.op("Where", g.op("Less", kept, row_is_kept), number(-math.inf), number(0))
     attended = g.like(node, g.like(softmax, g.op("Add", scores, bias)), values)
+    # The transpose that puts the heads back is part of what backends fuse, so it comes first.
+    is_split = g.rank(attended) == g.rank(mask) == 4
+    perm = [0, 2, 1, 3] if is_split else []
+    result = settle(g.op("Mul", transpose(g, attended, perm), transpose(g, row_is_kept, perm)))
     # Selecting hides a masked score that is NaN or infinite, and adding does not.
-    g.require(g.op("Not", g.op("IsNaN", g.op("ReduceMean", attended, keepdims=0))))
-    return g.op("Mul", attended, row_is_kept)
+    g.require(g.op("Not", g.op("IsNaN", g.op("ReduceMean", result, keepdims=0))))
+    return transpose(g, result, perm)

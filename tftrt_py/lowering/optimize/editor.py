@@ -163,6 +163,11 @@ class Editor(Facts):
                     pending += reversed(self.visit.emitted)
                     break
 
+    def forget(self) -> None:
+        """Has the next sweep work out each node's facts anew, from what it has simplified by then."""
+        self._inferred.clear()
+        self.tracked.clear()
+
     def finish(self) -> None:
         """Drops the initializers that are no longer used, and records the shapes that were worked out."""
         for name, value in list(self.graph.initializers.items()):
@@ -194,6 +199,8 @@ class Editor(Facts):
         return f"{source_of(origin.name or '')}{NAME_SEPARATOR}{next(self._numbers)}"
 
     def _infer(self, node: ir.Node) -> None:
+        if node.op_type in FOLDED_OPS and all(x is None or self.is_fixed(x) for x in node.inputs):
+            self.folded.update(node.outputs)
         if node in self._inferred:
             return
         self._inferred.add(node)
@@ -204,8 +211,6 @@ class Editor(Facts):
             if (blank := self.entries(value)) is not None:
                 found = output_entries(self, node)
                 self.tracked[value] = found if found is not None and len(found) == len(blank) else blank
-        if node.op_type in FOLDED_OPS and all(x is None or self.is_fixed(x) for x in node.inputs):
-            self.folded.update(node.outputs)
 
     def _replace(self, node: ir.Node, results: Sequence[ir.Value]) -> None:
         for old, new in zip(node.outputs, results, strict=True):

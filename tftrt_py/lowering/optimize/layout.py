@@ -14,12 +14,18 @@ from tftrt_py.lowering.optimize.sizes import Sizes, with_rank
 
 Perm = Sequence[int]
 
-# Marks a node that a transpose has passed, or the transposes put on its other inputs would pass back.
-_PASSED = "tftrt.passed"
+_SETTLED = "tftrt.settled"
+_FEW_CHANNELS = 4
 
 
 def transpose(g: Editor, x: ir.Value, perm: Perm) -> ir.Value:
     return x if list(perm) == sorted(perm) else g.op("Transpose", x, perm=list(perm))
+
+
+def settle(result: ir.Value) -> ir.Value:
+    """Keeps transposes from passing the elementwise op that gives this result."""
+    result.meta[_SETTLED] = True
+    return result
 
 
 def behind_transpose(g: Editor, value: ir.Value) -> tuple[ir.Value, list[int]] | None:
@@ -68,10 +74,12 @@ def reshape_for_transpose(g: Editor, node: ir.Node) -> ir.Value | None:
 
 @rewrites(*ELEMENTWISE, "Concat")
 def pass_join(g: Editor, node: ir.Node) -> ir.Value | None:
+    if attr(node, "to") == ir.DataType.UINT8:
+        return None  # TensorRT has uint8 only at the boundary.
     rank = g.rank(node.outputs[0])
     values = [x for x in node.inputs if x is not None]
     found = [pair for x in values if (pair := _movable(g, x)) and len(pair[1]) == rank]
-    if not found or _PASSED in node.meta or any(g.shape(x) is None for x in values):
+    if not found or _SETTLED in node.outputs[0].meta or any(g.shape(x) is None for x in values):
         return None
     _, perm = min(found, key=lambda pair: _moves_nothing(g.shape(pair[0]), pair[1]))
     back = _inverse(perm)
@@ -79,9 +87,26 @@ def pass_join(g: Editor, node: ir.Node) -> ir.Value | None:
     if added > (len(node.outputs[0].uses()) == 1 and _is_transposed_anyway(node.outputs[0], back)):
         return None
     axis = {"axis": perm[attr(node, "axis")]} if node.op_type == "Concat" else {}
-    twin = g.copy(node, *(x and _untransposed(g, x, back) for x in node.inputs), **axis)
-    twin.meta[_PASSED] = True
-    return transpose(g, twin.outputs[0], perm)
+    y = g.like(node, *(x and _untransposed(g, x, back) for x in node.inputs), **axis)
+    # Or the transposes on its other inputs would pass it in turn, without end.
+    return transpose(g, settle(y), perm)
+
+
+@rewrites("Transpose")
+def lift_over_scaling(g: Editor, node: ir.Node) -> ir.Value | None:
+    """Scaling an image's few channels is many times faster once they come first."""
+    perm, [x] = list(attr(node, "perm", ())), operands(node)
+    scaling = None if g.is_fixed(x) else g.only_from(x, "Add", "Sub", "Mul", "Div")
+    channels = (g.shape(x) or [None])[-1]
+    if (
+        scaling is None
+        or perm != [0, 3, 1, 2]
+        or not (isinstance(channels, int) and channels <= _FEW_CHANNELS)
+    ):
+        return None
+    if [g.rank(y) for y in operands(scaling) if not g.is_fixed(y)] != [4]:
+        return None
+    return g.like(scaling, *(_untransposed(g, y, perm) for y in operands(scaling)))
 
 
 def _is_transposed_anyway(x: ir.Value, perm: Perm) -> bool:

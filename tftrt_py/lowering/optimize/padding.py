@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
@@ -52,3 +53,14 @@ def fold_crop(g: Editor, node: ir.Node) -> ir.Value | None:
         elif had != has:
             return None
     return g.like(conv, *conv.inputs, pads=pads) if min(pads) >= 0 else None
+
+
+@rewrites("Shape")
+def measure_before_pad(g: Editor, node: ir.Node) -> ir.Value | None:
+    """Or a Pad that was folded would still run, only to have its size read."""
+    pad = g.made_by(operands(node)[0], "Pad")
+    amounts = pad and optional(pad, 3) is None and g.integers(pad.inputs[1])
+    if not pad or not amounts:
+        return None
+    growth = np.reshape(amounts, (2, -1)).sum(axis=0)[attr(node, "start") : attr(node, "end")]
+    return g.op("Add", g.like(node, pad.inputs[0]), g.constant(growth))

@@ -192,7 +192,17 @@ _SHAPES: dict[str, Callable[[Facts, ir.Node, Sizes], Sizes | None]] = {
     **dict.fromkeys([*nodes.REDUCTIONS, "ArgMax", "ArgMin"], _reduction),
     **dict.fromkeys([*nodes.CONVOLUTIONS, "MaxPool", "AveragePool"], _window),
     **dict.fromkeys(
-        ["Softmax", "LogSoftmax", "LayerNormalization", "LRN", "CumSum", "Trilu", "ScatterND"], _same
+        [
+            "Softmax",
+            "LogSoftmax",
+            "LayerNormalization",
+            "BatchNormalization",
+            "LRN",
+            "CumSum",
+            "Trilu",
+            "ScatterND",
+        ],
+        _same,
     ),
     **dict.fromkeys(["Resize", "DepthToSpace", "SpaceToDepth", "GatherElements", "Split"], _same_rank),
     "Concat": _concat,

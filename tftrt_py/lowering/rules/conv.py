@@ -17,7 +17,6 @@ def convolution(b: Builder, node: Node) -> OnnxValue:
     if rank(x) != rank(kernel):
         raise Unsupported("it must have exactly one batch axis")
     window, weights, groups = _filter(b, node, kernel, x)
-    window.require_room(b, x)
     data = window.layout.to_onnx(b, b.value(x))
     padding = window.padding_attributes(x)
     if padding is None:

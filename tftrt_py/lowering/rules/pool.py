@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from tftrt_py.errors import Unsupported
-from tftrt_py.graph.ir import Node
+from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules.windows import Layout, Window, refuse_empty
@@ -25,10 +25,23 @@ def pool(b: Builder, node: Node) -> OnnxValue:
         raise Unsupported("SAME padding of a dynamic size needs a window as long as its stride")
     if any(max(slide.pads or (0,)) >= slide.kernel for slide in window.slides):
         raise Unsupported("its padding is as long as its window")
-    window.require_room(b, x)
     op = "AveragePool" if node.op.startswith("Avg") else "MaxPool"
-    y = b.op(op, window.layout.to_onnx(b, b.value(x)), **window.attributes(), **padding)
+    y = b.op(op, _with_room(b, x, window), **window.attributes(), **padding)
     return window.layout.from_onnx(b, y)
+
+
+def _with_room(b: Builder, x: Value, window: Window) -> OnnxValue:
+    """The input in ONNX's layout, behind a Reshape that fails if no window fits in it.
+
+    A check would come too late: ONNX Runtime's pools then make up a window, or divide by zero.
+    """
+    sizes: list[int | OnnxValue] = []
+    for slide, axis in zip(window.slides, window.layout.spatial_axes, strict=True):
+        least = 1 if slide.pads is None else slide.reach - sum(slide.pads)
+        is_safe = dims(x)[axis] is not None or least <= 1
+        sizes.append(0 if is_safe else b.op("Max", b.dim(x, axis), b.int64s([least])))
+    data = window.layout.to_onnx(b, b.value(x))
+    return b.op("Reshape", data, b.vector([0, 0, *sizes])) if any(sizes) else data
 
 
 def _window(node: Node) -> Window:

@@ -110,13 +110,6 @@ class Window:
             return {"auto_pad": "SAME_UPPER"}
         return None
 
-    def require_room(self, b: Builder, x: Value) -> None:
-        """ONNX may round its way to one window where none fits."""
-        for slide, axis in zip(self.slides, self.layout.spatial_axes, strict=True):
-            least = 1 if slide.pads is None else slide.reach - sum(slide.pads)
-            if dims(x)[axis] is None and least > 1 and slide.stride > 1:
-                b.require(b.op("GreaterOrEqual", b.dim(x, axis), b.int64s([least])))
-
 
 def refuse_empty(node: Node) -> None:
     if any(0 in (value.shape or ()) for value in (*node.inputs[:2], node.outputs[0])):
