@@ -179,9 +179,10 @@ _COMMANDS = [
         "Run a list of graph passes, of which TensorRT may be one, as Grappler would.",
         _optimize,
         [
-            Flag("input", "str", "PATH", "the graph to optimize"),
+            Flag("input", "str", "PATH", "a GraphDef: a .pb or a .pbtxt"),
             _OUTPUT,
-            Flag("optimizers", "tuple", "PASS,...", "the passes, in order"),
+            _SAMPLES,
+            Flag("optimizers", "tuple", "PASS,...", "the passes, in order (inline,prune,fold,tensorrt)"),
             Flag("rewriter_config", "str", "FILE.pbtxt", "take the passes from a RewriterConfig"),
             *option_flags({"outputs": ("NAME,...", "the fetches"), **_PRECISION, **_BACKEND}, others=True),
             _OVERWRITE,

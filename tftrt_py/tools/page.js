@@ -9,7 +9,7 @@ for (const block of blocks) for (const source of reads(block)) neighbours.get(so
 function drawLines() {
   for (const section of document.querySelectorAll("section")) {
     const origin = section.getBoundingClientRect();
-    const curves = new Set();
+    const curves = new Map();
     for (const block of section.querySelectorAll(".block")) {
       for (const source of reads(block).filter((other) => other.parentNode !== block.parentNode)) {
         const [from, to] = [source, block].map((end) => end.parentNode.getBoundingClientRect());
@@ -18,12 +18,13 @@ function drawLines() {
         // A line that skips rows bows out, so that it is not taken for one that passes through them.
         const skips = source.closest(".row").nextElementSibling !== block.closest(".row");
         const bow = skips ? Math.min(origin.width / 2, 200 + (y2 - y1) / 2) * (x1 < x2 ? -1 : 1) : 0;
-        curves.add(`M${x1} ${y1}C${x1 + bow} ${y1 + 22} ${x2 + bow} ${y2 - 22} ${x2} ${y2}`);
+        curves.set(`M${x1} ${y1}C${x1 + bow} ${y1 + 22} ${x2 + bow} ${y2 - 22} ${x2} ${y2}`, skips);
       }
     }
-    const path = document.createElementNS("http://www.w3.org/2000/svg", "path");
-    path.setAttribute("d", curves.size <= MAX_LINES ? [...curves].join("") : "");
-    section.querySelector("svg").replaceChildren(path);
+    for (const path of section.querySelectorAll("path")) {
+      const own = [...curves.keys()].filter((curve) => curves.get(curve) === path.matches(".skipping"));
+      path.setAttribute("d", own.length <= MAX_LINES ? own.join("") : "");
+    }
   }
 }
 

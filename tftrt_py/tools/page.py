@@ -91,4 +91,5 @@ def _section(picture: Picture, ids: Mapping[Block, str], ranks: Mapping[Block, i
         return f'<div class="box {blocks[0].kind}s">{"".join(map(chip, blocks))}</div>'
 
     rows = "\n".join(f'<div class="row">{"".join(map(box, row))}</div>' for row in picture.rows)
-    return f"<h2>{_text(picture.title)}</h2>\n<section><svg></svg>\n{rows}\n</section>\n"
+    lines = '<svg><path class="skipping"/><path/></svg>'  # The script draws them.
+    return f"<h2>{_text(picture.title)}</h2>\n<section>{lines}\n{rows}\n</section>\n"

@@ -49,7 +49,7 @@ class Pair:
         self.samples = bind_samples(samples, self.signatures)
         self.is_random = not self.samples
         if self.is_random:
-            self.samples = random_samples(self.signatures, self.records.values(), options.shapes, batch_size)
+            self.samples = random_samples(self.signatures, self.records.values(), options, batch_size)
         elif options.shapes or batch_size:
             raise InvalidOption("shapes and batch_size are for random inputs. Samples have their own shapes.")
         self.loader = _GRAPH if original.meta is None else _TF2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tftrt_py.conversion.ranges import SAMPLES_ONLY, InputRanges
 from tftrt_py.conversion.samples import Sample, bind_samples
 from tftrt_py.errors import InvalidOption
 from tftrt_py.graph.types import numpy_dtype, shape_fits
-from tftrt_py.options import Dims, ShapeRange
+from tftrt_py.options import Dims, Options
 from tftrt_py.tf.model import Input, Signature
 
 _WORDS = ("the", "of", "and", "if", "return", "=", "1", "model", "x", "for")
@@ -30,7 +30,7 @@ def random_array(rng: np.random.Generator, dtype: str, shape: Dims) -> np.ndarra
 def random_samples(
     signatures: Sequence[Signature],
     records: Iterable[EngineRecord],
-    shapes: Mapping[str, ShapeRange],
+    options: Options,
     batch_size: int | None,
 ) -> list[Sample]:
     """One for each signature. Sizes that the model leaves open are those that its engines were built for."""
@@ -42,8 +42,8 @@ def random_samples(
         for profile in record.profiles[:1]
         for spec, bounds in zip(record.inputs, profile.inputs, strict=True)
     }
-    ranges = InputRanges(signatures, (), shapes).at(SAMPLES_ONLY)
-    given = {name.removesuffix(":0") for name in shapes}
+    ranges = InputRanges(signatures, (), options).at(SAMPLES_ONLY)
+    given = {name.removesuffix(":0") for name in options.shapes}
 
     def shape_of(signature: Signature, key: str, spec: Input) -> Dims:
         bounds = ranges[signature.name].get(key)
@@ -54,7 +54,9 @@ def random_samples(
         elif bounds:
             shape = bounds[1]
         else:
-            raise InvalidOption(f"The rank of {key!r} is unknown. Pass --samples, or --shapes={key}:SHAPE.")
+            raise InvalidOption(
+                f"The rank of {key!r} is unknown, so no input can be made up. Pass --samples or --shapes."
+            )
         is_batched = spec.shape[0] is None if spec.shape else len(shape) > 1
         return (batch_size or 1, *shape[1:]) if is_batched else shape
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -42,13 +42,13 @@ def find_wiring(model: StoredModel, signature_name: str | None) -> Wiring:
         raise InvalidModel(f"{model.path} has no signature to serve. Save it with `signatures=`.")
     signature = choose_signatures(signatures, [signature_name] if signature_name else [])[0]
     fed = {find_value(graph, spec.tensor): key for key, spec in signature.inputs.items()}
-    results = {key: _source(find_value(graph, tensor)) for key, tensor in signature.outputs.items()}
+    results = {key: _source(find_value(graph, tensor), fed) for key, tensor in signature.outputs.items()}
     needed = ancestors((find_value(graph, tensor).producer for tensor in signature.outputs.values()), fed)
     engines = [node for node in needed if node.op == ops.ENGINE]
 
     def refusal(why: str) -> InvalidOption:
         return InvalidOption(
-            f"Triton needs a fully converted model, but in {signature.name!r} {why}. See `tftrt plan` on the "
+            f"Triton needs a fully converted model, but {why}. See `tftrt plan` on the "
             "original, convert with --minimum_segment_size=1 --require_full_conversion, or export a bundle."
         )
 
@@ -56,7 +56,7 @@ def find_wiring(model: StoredModel, signature_name: str | None) -> Wiring:
         raise refusal(f"{others[0].name!r} ({others[0].op}) runs in TensorFlow")
     if len(engines) != 1:
         raise refusal(f"there are {len(engines)} engines")
-    sources = list(map(_source, engines[0].inputs))
+    sources = [_source(value, fed) for value in engines[0].inputs]
     for source in sources:
         if source not in fed:
             raise refusal(f"the engine reads {source.name!r}, which is not an input")
@@ -73,8 +73,8 @@ def _is_choice(node: Node) -> bool:
     return node.op in ops.IFS and node.inputs[0].producer.op == ops.ENGINE
 
 
-def _source(value: Value) -> Value:
-    while value.producer.op in ops.PASS_THROUGH and value.producer.inputs:
+def _source(value: Value, fed: Container[Value]) -> Value:
+    while value not in fed and value.producer.op in ops.PASS_THROUGH and value.producer.inputs:
         value = value.producer.inputs[value.index]
     return value
 

@@ -82,8 +82,8 @@ def _write_plan(path: Path, record: EngineRecord, blobs: Blobs) -> str:
     record.profiles.extend(plan.profiles)
     if plan.flavour == "rtx":
         return (
-            f"Its plan is by TensorRT-RTX {plan.tensorrt_version}. Triton's stock backend uses classic TensorRT, "
-            "which cannot load it: for that, pass --triton_model=onnx."
+            f"Its plan is by TensorRT-RTX {plan.tensorrt_version}. Triton's stock backend uses classic "
+            "TensorRT, which cannot load it: for that, pass --triton_model=onnx."
         )
     return f"Its plan needs a Triton with TensorRT {plan.tensorrt_version}, on a {plan.gpu_name}."
 
