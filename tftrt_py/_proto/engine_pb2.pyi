@@ -118,7 +118,27 @@ class Plan(_message.Message):
     def __init__(self, digest: _Optional[str] = ..., size: _Optional[int] = ..., flavour: _Optional[str] = ..., tensorrt_version: _Optional[str] = ..., compute_capabilities: _Optional[_Iterable[str]] = ..., gpu_name: _Optional[str] = ..., profiles: _Optional[_Iterable[_Union[Profile, _Mapping]]] = ...) -> None: ...
 
 class PrecisionRecipe(_message.Message):
-    __slots__ = ("precision",)
+    __slots__ = ("precision", "fp32_nodes", "ranges", "tolerance")
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    FP32_NODES_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
     precision: str
-    def __init__(self, precision: _Optional[str] = ...) -> None: ...
+    fp32_nodes: _containers.RepeatedScalarFieldContainer[str]
+    ranges: _containers.RepeatedCompositeFieldContainer[TensorRange]
+    tolerance: float
+    def __init__(self, precision: _Optional[str] = ..., fp32_nodes: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[TensorRange, _Mapping]]] = ..., tolerance: _Optional[float] = ...) -> None: ...
+
+class TensorRange(_message.Message):
+    __slots__ = ("name", "low", "high", "step", "unrounded")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    UNROUNDED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    low: float
+    high: float
+    step: float
+    unrounded: str
+    def __init__(self, name: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., step: _Optional[float] = ..., unrounded: _Optional[str] = ...) -> None: ...

@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from tftrt_py.conversion.precision.summary import PrecisionReport
+
 _LISTED_REASONS = 12
 _LISTED_ENGINES = 12
 
@@ -43,6 +45,7 @@ class Report:
     refused: list[RefusedNode] = field(default_factory=list)
     # Against the original, on the samples. None for an output that is random.
     output_errors: dict[str, float | None] = field(default_factory=dict)
+    precision: PrecisionReport | None = None  # None in fp32.
     backend: str | None = None  # What runs the engines on this machine.
     backend_reason: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -70,14 +73,16 @@ class Report:
         return totals | finite(dataclasses.asdict(self))
 
     def __str__(self) -> str:
-        lines = [self._headline()]
+        lines = [self.headline()]
         for engine in self.engines[:_LISTED_ENGINES]:
             lines += _engine_lines(engine, built=self.backend is not None)
         if len(self.engines) > _LISTED_ENGINES:
             lines.append(f"  and {len(self.engines) - _LISTED_ENGINES} more engines")
         lines += self.refusal_lines()
         measured = {name: error for name, error in self.output_errors.items() if error is not None}
-        if measured:
+        if self.precision:
+            lines += map(printable, self.precision.lines())
+        elif measured:
             name = max(measured, key=measured.__getitem__)
             lines.append(f"Largest relative error on the samples: {measured[name]:.2g} ({printable(name)}).")
         if self.engines and self.backend:
@@ -86,7 +91,7 @@ class Report:
             )
         return "\n".join([*lines, *self.notes])
 
-    def _headline(self) -> str:
+    def headline(self) -> str:
         if not self.engines:
             return f"No engine: all {self.nodes_total} nodes stay in TensorFlow."
         return (

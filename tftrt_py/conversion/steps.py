@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-import itertools
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
@@ -12,9 +12,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tftrt_py._proto.engine_pb2 import BuildSettings, EngineRecord, Profile
+from tftrt_py._proto.engine_pb2 import BuildSettings, EngineRecord
+from tftrt_py.conversion.building import add_plan, set_profiles_without_plan
 from tftrt_py.conversion.check import Checker
 from tftrt_py.conversion.engines import BlobStore, Draft, rewrite, set_keys
+from tftrt_py.conversion.precision.reducer import Reducer
 from tftrt_py.conversion.profiles import Profiles
 from tftrt_py.conversion.ranges import InputRanges
 from tftrt_py.conversion.report import EngineReport, RefusedNode, Report, plural
@@ -34,7 +36,7 @@ from tftrt_py.rewrite.plan import EntryView, Plan, Planner, Segment
 from tftrt_py.rewrite.record import record_of
 from tftrt_py.rewrite.views import SeenShapes, at_shapes, identity_of, with_guessed_ranks
 from tftrt_py.runtime import gpus
-from tftrt_py.runtime.build import build_plan, installed_flavour, parse_compute_capabilities
+from tftrt_py.runtime.build import installed_flavour, parse_compute_capabilities
 from tftrt_py.runtime.engine import choose_backend
 from tftrt_py.runtime.graphs import weight_digests
 from tftrt_py.runtime.pack import engine_key
@@ -82,6 +84,7 @@ class Conversion:
             model.signatures, bind_samples(shape_samples, model.signatures) or self.samples, options
         )
         self._planner = Planner(options, self._flavour or "classic", self._exclusions())
+        self._reducer = Reducer(model, options, self.samples, progress)
         self._inference, self._seen = Inference(), SeenShapes()
         self.store = BlobStore(scratch)
         self._drafts: dict[Hashable, Draft] = {}
@@ -164,6 +167,10 @@ class Conversion:
         self.report.refused = [RefusedNode(r.node.name, r.node.op, r.reason, r.work) for r in plan.refusals]
         return plan
 
+    def what_if(self, **changes: Any) -> Plan:
+        """The plan under other options for segmenting. The report stays as it is."""
+        return self._planner.with_options(dataclasses.replace(self.options, **changes)).plan(self.views)
+
     def require_full_conversion(self) -> None:
         if self.options.require_full_conversion and self.report.refused:
             lines = [
@@ -173,6 +180,7 @@ class Conversion:
             raise TftrtError("\n".join(lines))
 
     def convert(self) -> Rewritten:
+        self._reducer.require_ranges()
         checker = Checker(self.model, spread(self.samples)) if self.samples else None
         build_rounds = 0
         while True:
@@ -180,6 +188,7 @@ class Conversion:
             self.require_full_conversion()
             with self.step("lowering", f"Lowering {plural(len(plan.segments), 'segment')}"):
                 drafts = [self._draft(segment) for segment in plan.segments]
+                self._reducer.undo(drafts)
                 rewritten = rewrite(self.model.entries, drafts, self.store)
             if checker and drafts:
                 try:
@@ -194,6 +203,11 @@ class Conversion:
                     if verdict.rejected:
                         continue
                     self.report.output_errors = verdict.errors
+            self.report.precision = None
+            if drafts and self.options.precision != "fp32":
+                with self.step("precision", f"Choosing what runs in {self.options.precision}"):
+                    steady = [name for name, error in self.report.output_errors.items() if error is not None]
+                    self.report.precision = self._reducer.reduce(rewritten, drafts, checker, steady)
             build_rounds += 1
             if self._build(drafts, may_split=build_rounds < _MAX_BUILD_ROUNDS) and self._are_fast_enough(
                 drafts
@@ -226,15 +240,17 @@ class Conversion:
             if draft.record.plans or (draft.record.profiles and not builds):
                 continue
             if not builds:
-                _set_profiles(draft.record, next(self._profiles.choices(draft)))
+                set_profiles_without_plan(draft.record, next(self._profiles.choices(draft)))
                 continue
             with self.step("building", f"Building TensorRT plan {number} of {len(drafts)}"):
-                error = self._build_one(draft)
+                error = add_plan(draft.record, self._profiles.choices(draft), self.store)
             if error is None:
                 continue
             sources = {source_of(name) for name in error.onnx_nodes}
             culprits: list[Node] = [node for node in draft.segment.nodes if node.name in sources]
-            if culprits and may_split:
+            if self._reducer.give_up(draft, error):
+                settled = False
+            elif culprits and may_split:
                 self._planner.bar(culprits, f"TensorRT cannot build it: {error}")
                 settled = False
             elif self.options.backend == "tensorrt":
@@ -242,26 +258,6 @@ class Conversion:
             else:
                 draft.build_error = str(error)
         return settled
-
-    def _build_one(self, draft: Draft) -> BuildError | None:
-        record, failure = draft.record, None
-        choices = self._profiles.choices(draft)
-        widest = next(choices)
-        for profiles in itertools.chain([widest], choices):
-            del record.profiles[:]
-            record.profiles.extend(profiles)
-            try:
-                plan, data = build_plan(record, self.store.blobs)
-            except BuildError as error:
-                failure = error
-                continue
-            self.store.add({plan.digest: data})
-            record.plans.append(plan)
-            del record.profiles[:]
-            record.profiles.extend(plan.profiles)
-            return None
-        _set_profiles(record, widest)
-        return failure
 
     def _are_fast_enough(self, drafts: Sequence[Draft]) -> bool:
         wanted, settled = self.options.min_speedup, True
@@ -288,15 +284,6 @@ class Conversion:
             report.notes.append("No samples were given, so the result was not compared with the original.")
         if drafts and self._flavour is None and self.options.backend == "auto":
             report.notes.append("No TensorRT can build here, so no plan is stored. `tftrt doctor` says why.")
-
-
-def _set_profiles(record: EngineRecord, profiles: Sequence[Profile]) -> None:
-    """With no builder to say which inputs set shapes, no values are kept: they could be sample data."""
-    del record.profiles[:]
-    record.profiles.extend(profiles)
-    for profile in record.profiles:
-        for bounds in profile.inputs:
-            bounds.ClearField("values")
 
 
 def describe_record(engine: EngineReport, record: EngineRecord) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Literal
 
 import numpy as np
 import onnx
@@ -11,6 +10,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from tftrt_py._proto.engine_pb2 import EngineRecord
+from tftrt_py.precision import Backend, derive
 from tftrt_py.runtime.buffers import Buffer, as_bytes, release_pages
 from tftrt_py.runtime.fold import fold_weights
 from tftrt_py.runtime.pack import Blobs, DamagedPack, digest_of, is_digest, read_blob
@@ -98,11 +98,12 @@ def load_graph(record: EngineRecord, blobs: Blobs) -> ir.Model:
     return model
 
 
-def backend_graph(record: EngineRecord, blobs: Blobs, backend: Literal["cpu", "tensorrt"]) -> ir.Model:
-    """The model that a backend is given. Both get the stored precision, with weights folded."""
+def backend_graph(record: EngineRecord, blobs: Blobs, backend: Backend) -> ir.Model:
+    """The model that a backend is given. Its weights are folded, and it follows the precision recipe."""
     model = load_graph(record, blobs)
     stored = [v.const_value.numpy() for v in model.graph.initializers.values() if v.const_value is not None]
     fold_weights(model)
+    derive(model, record.precision, backend)
     for array in stored:
         release_pages(array)
     return model

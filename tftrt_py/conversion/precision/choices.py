@@ -1,0 +1,103 @@
+"""What has been decided about the precision of one engine."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+
+import ml_dtypes
+import onnx_ir as ir
+
+from tftrt_py._proto.engine_pb2 import PrecisionRecipe, TensorRange
+from tftrt_py.conversion.engines import Draft
+from tftrt_py.conversion.precision.calibration import magnitude
+from tftrt_py.conversion.precision.trained import trained_ranges
+from tftrt_py.graph.ir import Node
+from tftrt_py.lowering.builder import source_of
+from tftrt_py.precision.edit import operand, walk
+from tftrt_py.precision.fake_quant import skip_fake_quant
+from tftrt_py.precision.grids import int8_layers
+from tftrt_py.precision.half_choice import HALF_TYPES, choose_half
+from tftrt_py.precision.int8_cpu import cpu_sites
+from tftrt_py.precision.int8_tensorrt import tensorrt_sites
+from tftrt_py.runtime.fold import fold_weights
+from tftrt_py.runtime.graphs import load_graph
+from tftrt_py.runtime.pack import Blobs
+
+# Other inputs may give values this much larger than the samples did.
+_HEADROOM = 4
+
+
+class Choices:
+    def __init__(self, draft: Draft, blobs: Blobs, precision: str) -> None:
+        self.draft, self._blobs, self._precision = draft, blobs, precision
+        self.kept: dict[str, str] = {}  # The ONNX nodes that stay in fp32, and why.
+        self.ranges: dict[str | None, TensorRange] = {}
+        if precision == "int8":
+            self.ranges = trained_ranges(draft.segment.graph, self.model.graph)
+
+    @functools.cached_property
+    def model(self) -> ir.Model:
+        """In fp32, with its weights folded. Edit only clones of it."""
+        model = load_graph(self.draft.record, self._blobs)
+        fold_weights(model)
+        return model
+
+    def recipe(self, also_kept: Collection[str] = ()) -> PrecisionRecipe:
+        return PrecisionRecipe(
+            precision=self._precision,
+            fp32_nodes=sorted({*self.kept, *also_kept}),
+            ranges=sorted(self.ranges.values(), key=lambda bounds: bounds.name),
+        )
+
+    def candidates(self) -> list[ir.Node]:
+        """The layers that could run in the low type, and are not kept."""
+        if self._precision == "int8":
+            return int8_layers(self.model.graph, self.kept)
+        return choose_half(self.model.graph, HALF_TYPES[self._precision], self.kept).layers
+
+    def layers(self) -> list[str]:
+        """Those that do."""
+        needs_range = self._precision == "int8"
+        return [str(n.name) for n in self.candidates() if not needs_range or operand(n).name in self.ranges]
+
+    def keep_layers(self, reason: str, but: Collection[str] = ()) -> None:
+        self.kept.update((str(layer.name), reason) for layer in self.candidates() if layer.name not in but)
+
+    def keep(self, nodes: Collection[Node], reason: str) -> None:
+        """Takes nodes of the segment. One that was folded into the node before it keeps that one."""
+        lowered = [str(node.name) for node in walk(self.model.graph)]
+        present, sources = set(map(source_of, lowered)), set()
+        for node in nodes:
+            while node.name not in present and (fed := [x for x in node.inputs if not x.is_constant]):
+                node = fed[0].producer
+            sources.add(node.name)
+        self.kept.update((name, reason) for name in lowered if source_of(name) in sources)
+
+    def tensors_to_watch(self) -> set[str]:
+        if self._precision == "int8":
+            model = self.model.clone()
+            skip_fake_quant(model, self.kept, self.ranges)
+            sites = cpu_sites(model.graph, self.kept, lambda value: True).values()
+            values = [x for site in sites for x in (*site.inputs, site.result) if x]
+            values += [operand(*site) for site in tensorrt_sites(int8_layers(model.graph, self.kept))]
+        else:
+            values = [x for tensors in self._half_tensors().values() for x in tensors]
+        return {str(value.name) for value in values if value.const_value is None} - set(self.ranges)
+
+    def learn(self, seen: dict[str, TensorRange]) -> None:
+        """Takes the ranges that the samples gave to the tensors that were not all zeros."""
+        if self._precision == "int8":
+            self.ranges.update(seen.items())
+            return
+        limits = ml_dtypes.finfo(HALF_TYPES[self._precision].numpy())
+        least, most = float(limits.smallest_normal) * _HEADROOM, float(limits.max) / _HEADROOM
+        for node, tensors in self._half_tensors().items():
+            for size in (magnitude(seen[x.name]) for x in tensors if x.name in seen):
+                if not least <= size <= most:
+                    verb = "reach" if size > most else "stay below"
+                    self.kept[str(node.name)] = f"on the samples its values {verb} {size:.2g}"
+
+    def _half_tensors(self) -> dict[ir.Node, list[ir.Value]]:
+        slots = choose_half(self.model.graph, HALF_TYPES[self._precision], self.kept).slots
+        return {node: [*(operand(node, slot) for slot in slots[node]), *node.outputs] for node in slots}

@@ -1,0 +1,31 @@
+"""Takes out the arithmetic of a fake-quant op where a real quantization follows and rounds in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from tftrt_py.precision.edit import Editor, operand
+from tftrt_py.precision.grids import Ranges, int8_layers, is_move
+
+
+def skip_fake_quant(model: ir.Model, kept: Collection[str], ranges: Ranges) -> None:
+    if not any(bounds.unrounded for bounds in ranges.values()):
+        return
+    graph, editor = model.graph, Editor(model, "clamped")
+    values = {x.name: x for node in graph for x in node.inputs if x is not None}
+    results = {}
+    for layer in int8_layers(graph, kept):
+        x = operand(layer)
+        while (producer := x.producer()) is not None and is_move(producer):
+            x = operand(producer)
+        if producer and producer.name not in kept and x.name in ranges and ranges[x.name].unrounded:
+            results[x] = ranges[x.name]
+    for result, bounds in results.items():
+        ends = editor.constant(bounds.low), editor.constant(bounds.high)
+        clamped = values[bounds.name] = editor.apply("Clip", values[bounds.unrounded], *ends)
+        editor.replace(result, clamped)
+        if clamped.name != bounds.name:  # The recipe knows it by this name.
+            result.name, clamped.name = clamped.name, bounds.name
+    editor.finish()
