@@ -65,6 +65,12 @@ def test_hard_swish():
     check_becomes(case, HardSwish=1, HardSigmoid=1, Clip=0)
 
 
+def test_prelu():
+    layer = randomized(keras.layers.PReLU(shared_axes=[1]), TOKENS)
+    case = Case("prelu", lambda x: [layer(x), tf.nn.relu(x) + weights(6) * (x - abs(x)) * 0.5], TOKENS)
+    check_becomes(case, PRelu=2, Relu=0)
+
+
 def test_silu():
     check_becomes(Case("silu", tf.nn.silu, TOKENS), Sigmoid=1, Mul=1)
 

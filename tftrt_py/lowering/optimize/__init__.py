@@ -14,6 +14,7 @@ from tftrt_py.lowering.optimize import (
     layout,
     norms,
     padding,
+    prelu,
     redundancy,
     reshapes,
 )
@@ -48,7 +49,11 @@ def optimize(model: ir.Model) -> None:
     g.forget()
     g.sweep(*_CLEAN, reshapes.unflatten_matmul, attention.swap_product, padding.measure_before_pad)
     g.sweep(
-        norms.fuse_norm, hard_sigmoid.fuse_hard_sigmoid, attention.add_mask, redundancy.skip_repeated_check
+        norms.fuse_norm,
+        hard_sigmoid.fuse_hard_sigmoid,
+        prelu.fuse_prelu,
+        attention.add_mask,
+        redundancy.skip_repeated_check,
     )
     g.sweep(*_CLEAN, *_LAYOUT)
     g.sweep(

@@ -33,29 +33,10 @@ def add_mask(g: Editor, node: ir.Node) -> ir.Value | None:
     Adding -inf does the same, except in rows that are masked throughout. Those are zeroed in the result.
     """
     weights, values = operands(node)
-    after = g.only_from(weights, "Where")
-    softmax = after and g.only_from(operands(after)[1], "Softmax")
-    before = softmax and g.only_from(operands(softmax)[0], "Where")
-    if not (after and softmax and before) or node.graph is not g.graph or weights.dtype != ir.DataType.FLOAT:
+    found = _masked_softmax(g, weights)
+    if found is None or node.graph is not g.graph or weights.dtype != ir.DataType.FLOAT:
         return None
-    mask, scores, filler = operands(before)
-    rank, lowest = g.rank(scores), g.number(filler)
-    if (
-        not rank
-        or not g.rank(mask)
-        or g.rank(weights) != rank
-        or attr(softmax, "axis", -1) not in (-1, rank - 1)
-    ):
-        return None
-    if (
-        after.inputs[0] is not mask
-        or g.number(after.inputs[2]) != 0
-        or lowest is None
-        or lowest > _MASKED_SCORE
-    ):
-        return None
-    if rank < 2 or lowest == -math.inf:
-        return None
+    softmax, mask, scores = found
 
     def number(value: float) -> ir.Value:
         return g.constant(value, weights.dtype)
@@ -71,3 +52,18 @@ def add_mask(g: Editor, node: ir.Node) -> ir.Value | None:
     # Selecting hides a masked score that is NaN or infinite, and adding does not.
     g.require(g.op("Not", g.op("IsNaN", g.op("ReduceMean", result, keepdims=0))))
     return transpose(g, result, perm)
+
+
+def _masked_softmax(g: Editor, weights: ir.Value) -> tuple[ir.Node, ir.Value, ir.Value] | None:
+    """The Softmax, mask and scores of where(mask, softmax(where(mask, scores, very low)), 0)."""
+    after = g.only_from(weights, "Where")
+    softmax = after and g.only_from(operands(after)[1], "Softmax")
+    before = softmax and g.only_from(operands(softmax)[0], "Where")
+    if not (after and softmax and before):
+        return None
+    mask, scores, filler = operands(before)
+    rank = g.rank(weights) or 0
+    is_along_keys = rank > 1 and g.rank(mask) and attr(softmax, "axis", -1) in (-1, rank - 1)
+    is_masked = after.inputs[0] is mask and g.number(after.inputs[2]) == 0
+    is_low = -math.inf < (g.number(filler) or 0) <= _MASKED_SCORE
+    return (softmax, mask, scores) if is_along_keys and is_masked and is_low else None

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
 from tftrt_py.lowering.optimize.nodes import attr, operands
-from tftrt_py.lowering.optimize.polynomial import Term, expand, nearby
+from tftrt_py.lowering.optimize.polynomial import expand, is_weight, sources, weighted
 from tftrt_py.lowering.optimize.shapes import reduced_axes
 
 _CANONICAL = "tftrt.canonical"
@@ -28,13 +28,10 @@ class _Spread(NamedTuple):
 @rewrites("Add", "Sub", "Mul", "Div")
 def fuse_norm(g: Editor, node: ir.Node) -> ir.Value | None:
     [result] = node.outputs
-    if result.dtype != ir.DataType.FLOAT:
-        return None
-    for root in nearby(g, result):
-        sqrt = g.made_by(root, "Sqrt")
-        spread = _spread(g, operands(sqrt)[0]) if sqrt and _CANONICAL not in sqrt.meta else None
-        if spread and g.rank(spread.x) == g.rank(result) and (fused := _fuse(g, result, root, spread)):
-            return fused
+    for sqrt in sources(g, node, "Sqrt"):
+        spread = None if _CANONICAL in sqrt.meta else _spread(g, operands(sqrt)[0])
+        if spread and g.rank(spread.x) == g.rank(result) and (y := _fuse(g, result, sqrt.outputs[0], spread)):
+            return y
     return None
 
 
@@ -49,22 +46,12 @@ def _fuse(g: Editor, result: ir.Value, root: ir.Value, spread: _Spread) -> ir.Va
     scale, factor = main - leading, terms.pop(main)
     if mean and terms.pop(scale | {(mean, 1), (root, -1)}, None) != -factor:
         return None
-    if any(len(key) > 1 or not _is_weight(g, key) for key in (scale, *terms)) or len(terms) > 1:
+    if len(terms) > 1 or not all(is_weight(g, key) for key in (scale, *terms)):
         return None
-    y = _scaled(g, _layer_norm(g, spread) if mean else _rms_norm(g, spread), scale, factor)
+    y = g.op("Mul", _layer_norm(g, spread) if mean else _rms_norm(g, spread), weighted(g, scale, factor))
     for shift, amount in terms.items():
-        y = g.op("Add", y, _scaled(g, g.constant(amount, x.dtype), shift, 1))
+        y = g.op("Add", y, weighted(g, shift, amount))
     return y
-
-
-def _is_weight(g: Editor, key: Term) -> bool:
-    return all(power == 1 and g.is_fixed(value) for value, power in key)
-
-
-def _scaled(g: Editor, y: ir.Value, weights: Term, factor: float) -> ir.Value:
-    for value, _ in weights:
-        y = g.op("Mul", y, value)
-    return y if factor == 1 else g.op("Mul", y, g.constant(factor, y.dtype))
 
 
 def _layer_norm(g: Editor, spread: _Spread) -> ir.Value:

@@ -35,6 +35,25 @@ def nearby(g: Editor, value: ir.Value) -> Iterator[ir.Value]:
         del level[_MAX_TERMS:]
 
 
+def sources(g: Editor, node: ir.Node, *ops: str) -> list[ir.Node]:
+    """The nodes of these ops from which a little float32 arithmetic leads to this one."""
+    values = nearby(g, node.outputs[0]) if node.outputs[0].dtype == ir.DataType.FLOAT else ()
+    return list(dict.fromkeys(source for value in values if (source := g.made_by(value, *ops))))
+
+
+def is_weight(g: Editor, key: Term) -> bool:
+    """Whether the term is one weight, or just a number."""
+    return len(key) <= 1 and all(power == 1 and g.is_fixed(value) for value, power in key)
+
+
+def weighted(g: Editor, key: Term, factor: float) -> ir.Value:
+    """The value of a term for which `is_weight` holds."""
+    number = g.constant(factor, ir.DataType.FLOAT)
+    for value, _ in key:
+        return value if factor == 1 else g.op("Mul", value, number)
+    return number
+
+
 def expand(
     g: Editor, value: ir.Value, unknowns: Collection[ir.Value], depth: int = _MAX_DEPTH
 ) -> Polynomial | None:

@@ -56,7 +56,7 @@ def fold_small(g: Editor, node: ir.Node) -> Sequence[ir.Value] | None:
         # Broadcasting two vectors could give a large matrix.
         is_small = len({array.shape for array in given if array is not None and array.size != 1}) <= 1
         arrays = [np.asarray(_LOGIC[node.op_type](*given))] if is_small else None
-    return arrays and [g.constant(array, _TYPE.from_numpy(array.dtype)) for array in arrays]
+    return [g.constant(array, _TYPE.from_numpy(array.dtype)) for array in arrays] if arrays else None
 
 
 @rewrites()
@@ -99,9 +99,9 @@ def skip_copy(g: Editor, node: ir.Node) -> ir.Value | None:
     if g.shape(x) is None or g.shape(x) != g.shape(node.outputs[0]):
         return None
     if op == "Pad":
-        return x if set(g.integers(node.inputs[1]) or [None]) == {0} else None
+        return x if set(g.integers(node.inputs[1]) or ()) == {0} else None
     if op == "Slice" and optional(node, 4) is not None:
-        return x if set(g.integers(node.inputs[4]) or [None]) == {1} else None
+        return x if set(g.integers(node.inputs[4]) or ()) == {1} else None
     return x
 
 
