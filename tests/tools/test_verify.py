@@ -23,6 +23,18 @@ def test_another_model_differs_unless_the_tolerance_allows_it(tmp_path):
     assert tftrt_py.verify(other, pair()[1], [rows()], tolerance=0.1).failure is None
 
 
+def test_int8_is_held_to_a_tolerance_and_not_to_rounding(tmp_path):
+    weights = np.random.default_rng(0).standard_normal((2, 256, 256)).astype(np.float32) / 16
+    samples = list(np.random.default_rng(1).standard_normal((4, 16, 256)))
+    spec = tf.TensorSpec([None, 256], tf.float32, "x")
+    original = save(tmp_path / "model", lambda x: tf.nn.relu(x @ weights[0]) @ weights[1], spec)
+    new = converted(original, precision="int8", samples=samples[1:], tolerance=0.05)
+    result = tftrt_py.verify(original, new, samples[:1])
+    assert (result.failure, result.tolerance) == (None, pytest.approx(0.1))
+    assert 1e-3 < result.outputs[0].l2_error < 0.1
+    assert "differs" in tftrt_py.verify(original, new, samples[:1], tolerance=1e-3).failure
+
+
 def test_one_fallback_fails_although_the_outputs_match():
     result = tftrt_py.verify(*pair(), [rows(2), rows(0)])
     assert result.outputs[0].status == "ok"

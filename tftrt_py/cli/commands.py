@@ -201,7 +201,7 @@ _COMMANDS = [
         "verify",
         "Compare each output with the original's. Fails on a difference, and on a fallback.",
         _calls("verify"),
-        [*_PAIR, Flag("tolerance", "float", "X", "the largest relative error (by precision)"), *_REPORT],
+        [*_PAIR, Flag("tolerance", "float", "X", "the relative L2 error to allow (by precision)"), *_REPORT],
         paths=("original", "converted"),
         aliases=_PAIR_ALIASES,
     ),

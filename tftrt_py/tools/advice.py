@@ -77,7 +77,7 @@ def advise(conversion: Conversion, plan: Plan) -> list[Advice]:
 def _rule_remedy(refusals: Sequence[Refusal]) -> str:
     ops = list(dict.fromkeys(refusal.node.op for refusal in sorted(refusals, key=lambda r: -r.work)))
     more = f" and {len(ops) - _LISTED_OPS} more" if len(ops) > _LISTED_OPS else ""
-    return f"Add lowering rules for {', '.join(ops[:_LISTED_OPS])}{more}, or build the model from other ops."
+    return f"Add lowering rules for {', '.join(ops[:_LISTED_OPS])}{more}, as docs/extending.md shows."
 
 
 def _smaller_segments(conversion: Conversion, plan: Plan) -> list[Advice]:

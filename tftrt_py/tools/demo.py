@@ -47,7 +47,7 @@ class Demo:
             backends = sorted(
                 {BACKEND_NAMES[engine.backend] for engine in measurement.engines if engine.backend}
             )
-            error = max(check.error for check in self.verification.outputs)
+            error = max(check.l2_error for check in self.verification.outputs)
             parts.append(
                 f"On {' and '.join(backends)}, it ran at {measurement.speedup:.1f}x the speed of "
                 f"stock TensorFlow, with a relative error of {error:.1e}."

@@ -105,9 +105,8 @@ def _why_not_batched(record: EngineRecord, blobs: Blobs) -> str | None:
         if (head.shape, tail.shape) != ((1, *whole.shape[1:]), (2, *whole.shape[1:])):
             return "an output does not have one row of a fixed size for each example"
     apart = [np.concatenate(parts) for parts in zip(first, rest, strict=True)]
-    exact = EngineRecord(
-        inputs=record.inputs, outputs=record.outputs
-    )  # The reference has no reduced precision.
+    # The reference runs in the source's own precision.
+    exact = EngineRecord(inputs=record.inputs, outputs=record.outputs)
     if not compare(apart, together).within(tolerance_of(exact)):
         return "an example's result depends on the others in its batch"
     return None

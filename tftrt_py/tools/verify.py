@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,23 +10,27 @@ from typing import Any
 import numpy as np
 
 from tftrt_py.api import PathLike, silent
-from tftrt_py.conversion.compare import agrees, relative_error
+from tftrt_py.conversion.compare import agrees, is_float, relative_error
+from tftrt_py.conversion.precision.meter import squared_error
 from tftrt_py.conversion.report import plural, printable
 from tftrt_py.conversion.samples import Spool
 from tftrt_py.conversion.steps import Progress
 from tftrt_py.options import Options
+from tftrt_py.precision import DEFAULT_TOLERANCES
 from tftrt_py.tools.activity import EngineActivity, describe_activity, why_not_engine_results
 from tftrt_py.tools.pair import Caller, Pair, side_by_side
 from tftrt_py.tools.text import Findings, table
 
-_TOLERANCES = {"tf32": 1e-2, "fp16": 2e-2, "bf16": 1e-1, "int8": 2.5e-1}
+# Over what the conversion accepted, which it fitted to its own samples.
+_SLACK = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class OutputCheck:
     signature: str
     output: str
-    error: float = 0.0
+    error: float = 0.0  # The largest difference over the largest magnitude, in the worst call.
+    l2_error: float = 0.0  # Over all the calls together. A tolerance is on this, as in a conversion.
     status: str = "ok"  # Or "differs", or "random": the original does not agree with itself.
 
 
@@ -42,7 +47,11 @@ class Verification(Findings):
     def failure(self) -> str | None:
         if differing := [check for check in self.outputs if check.status == "differs"]:
             check = max(differing, key=lambda check: check.error)
-            return f"The output {check.output!r} differs from the original's by {check.error:.2g}."
+            reduced = self.random_inputs and self.tolerance is not None
+            advice = " Random inputs are hard on a reduced precision, so pass --samples." if reduced else ""
+            return (
+                f"The output {check.output!r} differs from the original's by up to {check.error:.2g}.{advice}"
+            )
         if all(check.status == "random" for check in self.outputs):
             return "Every output of the original is random, so none could be compared."
         return why_not_engine_results(self.engines)
@@ -50,11 +59,13 @@ class Verification(Findings):
     def __str__(self) -> str:
         inputs = "seeded random inputs" if self.random_inputs else "the samples"
         allowed = "rounding" if self.tolerance is None else f"{self.tolerance:g}"
+        ran = f"{sum(engine.calls > 0 for engine in self.engines)} of {plural(len(self.engines), 'engine')}"
         several = len({check.signature for check in self.outputs}) > 1
         rows = [
             (
                 f"{check.signature}/{check.output}" if several else check.output,
                 f"{check.error:.1e}",
+                f"{check.l2_error:.1e}",
                 check.status,
             )
             for check in self.outputs
@@ -62,9 +73,9 @@ class Verification(Findings):
         return "\n".join(
             [
                 printable(f"{plural(self.calls, 'call')} on {inputs}, loaded by {self.loader}."),
-                *table([("output", "relative error", f"within {allowed}"), *rows]),
+                *table([("output", "largest error", "L2 error", f"within {allowed}"), *rows]),
                 *(f"  {describe_activity(engine)}" for engine in self.engines),
-                "Not verified." if self.failure else "Verified: the engines ran, and the outputs match.",
+                "Not verified." if self.failure else f"Verified: {ran} ran, and the outputs match.",
             ]
         )
 
@@ -101,8 +112,11 @@ def compare_outputs(pair: Pair, tolerance: float | None, progress: Progress) -> 
                 yield checks.setdefault(key, OutputCheck(*key)), outputs[name], want
 
     pair.activity.restart()
+    sums: dict[OutputCheck, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
     for check, got, want in results_of(pair.converted):
         check.error = max(check.error, relative_error(got, want))
+        sums[check] += squared_error(got, want)
+        check.l2_error = float(sums[check][0] / (sums[check][1] or 1)) ** (0.5 if is_float(want) else 1)
         if not agrees(got, want):
             check.status = "differs"
     engines = pair.activity.since_restart()
@@ -110,7 +124,7 @@ def compare_outputs(pair: Pair, tolerance: float | None, progress: Progress) -> 
         tolerance = _default_tolerance(pair, engines)
     if tolerance is not None:
         for check in checks.values():
-            check.status = "ok" if check.error <= tolerance else "differs"
+            check.status = "ok" if check.l2_error <= tolerance else "differs"
     if any(check.status == "differs" for check in checks.values()):
         # A new copy repeats the answers of a stateful model, but not those of a random one.
         for check, again, want in results_of(pair.load_original()):
@@ -123,10 +137,13 @@ def compare_outputs(pair: Pair, tolerance: float | None, progress: Progress) -> 
 
 def _default_tolerance(pair: Pair, engines: list[EngineActivity]) -> float | None:
     """By the arithmetic that really ran: the CPU engine runs fp16 and bf16 models in fp32."""
-    used = set()
+    accepted = []
     for record, engine in zip(pair.records.values(), engines, strict=True):
-        if engine.backend == "tensorrt" and record.build.tf32:
-            used.add("tf32")
-        if engine.backend == "tensorrt" or (engine.calls and record.precision.precision == "int8"):
-            used.add(record.precision.precision)
-    return max((_TOLERANCES[name] for name in used & _TOLERANCES.keys()), default=None)
+        recipe, on_gpu = record.precision, engine.backend == "tensorrt"
+        if on_gpu and record.build.tf32:
+            accepted.append(DEFAULT_TOLERANCES["fp16"])  # TF32 has the same mantissa.
+        if recipe.precision in DEFAULT_TOLERANCES and (
+            on_gpu or (engine.calls and recipe.precision == "int8")
+        ):
+            accepted.append(recipe.tolerance or DEFAULT_TOLERANCES[recipe.precision])
+    return _SLACK * max(accepted) if accepted else None
