@@ -114,7 +114,11 @@ class Engine:
         with self._lock:
             if self._active is None:
                 name, reason = choose_backend(self.record, self._host)
-                if name != "tensorrt" and not self._host.cpu_only and settings.forced_backend() not in ("cpu", "native"):
+                if (
+                    name != "tensorrt"
+                    and not self._host.cpu_only
+                    and settings.forced_backend() not in ("cpu", "native")
+                ):
                     reasons.note_backend(name, reason, has_gpu=bool(gpus.visible_gpus()))
                 self._active = self._open(name, reasons.NO_BACKEND)
             return self._active

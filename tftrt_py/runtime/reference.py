@@ -9,17 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tftrt_py._proto.engine_pb2 import EngineRecord
-from tftrt_py.precision import DEFAULT_TOLERANCES
 from tftrt_py.runtime.cpu import CpuEngine
 from tftrt_py.runtime.graphs import load_graph
 from tftrt_py.runtime.pack import Blobs
 
 # On the L2 norm of the error over that of the reference. These catch a broken plan, whose error is
 # near 1. They do not vouch for a model's accuracy.
-_SLACK = 5  # Over what a conversion accepts on its samples.
-TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2} | {
-    name: _SLACK * limit for name, limit in DEFAULT_TOLERANCES.items()
-}
+TOLERANCES = {"fp32": 1e-3, "tf32": 2e-2, "fp16": 5e-2, "bf16": 0.2, "int8": 0.5}
+_LOOSEST = 0.9  # Whatever error a conversion accepted, a plan that returns zeros must fail.
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,8 @@ def tolerance_of(record: EngineRecord) -> float:
     dtypes = {spec.dtype for spec in (*record.inputs, *record.outputs)}
     coarser = {"tf32": record.build.tf32, "fp16": "float16" in dtypes, "bf16": "bfloat16" in dtypes}
     in_use = [record.precision.precision or "fp32", *(name for name, used in coarser.items() if used)]
-    return max(2 * record.precision.tolerance, *(TOLERANCES[name] for name in in_use))
+    accepted = min(2 * record.precision.tolerance, _LOOSEST)
+    return max(accepted, *(TOLERANCES[name] for name in in_use))
 
 
 def is_float(array: np.ndarray) -> bool:
