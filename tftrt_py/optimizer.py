@@ -51,7 +51,7 @@ _OWN_PASSES: dict[str, Callable[[Graph, Library], object]] = {
     "inline": inline_calls,
     "prune": lambda graph, _: run_pass(prune, graph),
     "identities": lambda graph, _: run_pass(remove_identities, graph),
-    "fold": lambda graph, _: simplify(graph, Inference()),
+    "fold": lambda graph, library: (inline_calls(graph, library), simplify(graph, Inference())),
 }
 _user_passes: dict[str, GraphDefPass] = {}
 

@@ -185,6 +185,7 @@ class Graph:
         # What callers call each output: a tensor name, or a function's output argument.
         self.output_names: list[str] = []
         self.origin: Any = None  # The FunctionDef that it was read from.
+        self.stays_a_call = False  # TensorFlow must not inline this function.
         self._nodes: dict[str, Node] = {}
         self._taken: dict[str, int] = {}
         # Outputs are its inputs, so that they count as uses and follow every replacement.

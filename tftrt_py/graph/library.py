@@ -97,6 +97,8 @@ class Library:
             for key, value in graph.origin.attr.items():
                 if key not in _STALE_FUNCTION_ATTRS:
                     function.attr[key].CopyFrom(value)
+        if graph.stays_a_call:
+            function.attr["_noinline"].b = True
         for index, value in enumerate(graph.inputs):
             node = value.producer
             signature.input_arg.append(node.origin or OpDef.ArgDef(type=dtype_enum(value.dtype)))

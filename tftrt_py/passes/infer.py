@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 from tftrt_py.graph import ops
 from tftrt_py.graph.bodies import is_invariant, operands
 from tftrt_py.graph.fingerprint import SMALL_ELEMENTS, is_small_constant, node_key
-from tftrt_py.graph.ir import NO_FACTS, Facts, Graph, Node, Value
+from tftrt_py.graph.ir import NO_FACTS, Facts, Graph, Node, Value, forward_predecessors
 from tftrt_py.graph.types import (
     HANDLE_DTYPES,
     UNKNOWN_DTYPE,
@@ -68,26 +69,41 @@ class Inference:
         self._shapes: dict[Hashable, list[Shape] | None] = {}
         self._results: dict[Hashable, list[Facts] | None] = {}
 
-    def annotate(self, graph: Graph, guess: Guess | None = None) -> list[Node]:
-        """Sets the facts of every tensor from those of the inputs. Returns the nodes that TensorFlow rejects.
+    def annotate(self, graph: Graph, guess: Guess | None = None) -> None:
+        """Sets the facts of every tensor from those of the inputs.
 
         `guess` may supply a shape where no rank can be derived. Facts that follow from a guess
         hold only inside an engine, which checks its inputs, so no pass may run after that.
         """
-        rejected: list[Node] = []
-        fed = set(graph.inputs)
-        for node in graph.order():
-            derived = self._node_facts(node, guess, rejected)
-            for value, facts in zip(node.outputs, derived, strict=True):
-                if value in fed and node.op not in ops.INPUTS:
-                    # Callers may feed anything here.
-                    facts = Facts(facts.shape, guessed=True) if guess else NO_FACTS
-                if guess and facts.shape is None and (shape := guess(graph, value)) is not None:
-                    facts = Facts(shape, element=facts.element, guessed=True)
-                value.facts = facts
-        return rejected
+        order, fed = graph.order(), set(graph.inputs)
+        loop_merges = [
+            node
+            for node in order
+            if node.op in ops.MERGES and forward_predecessors(node) != node.predecessors
+        ]
+        # What each TensorFlow 1 loop variable has been seen to hold after an iteration. It only widens.
+        returned: dict[Node, Facts] = {}
+        while True:
+            for node in order:
+                derived = (
+                    _merge_facts(node, returned) if node.op in ops.MERGES else self._node_facts(node, guess)
+                )
+                for value, facts in zip(node.outputs, derived, strict=True):
+                    if value in fed and node.op not in ops.INPUTS:
+                        # Callers may feed anything here.
+                        facts = Facts(facts.shape, guessed=True) if guess else NO_FACTS
+                    if guess and facts.shape is None and (shape := guess(graph, value)) is not None:
+                        facts = Facts(shape, element=facts.element, guessed=True)
+                    value.facts = facts
+            widened = False
+            for node in loop_merges:
+                assumed = _merge_facts(node, returned)[0]
+                returned[node] = functools.reduce(_common, (value.facts for value in node.inputs), assumed)
+                widened |= returned[node] != assumed
+            if not widened:
+                return
 
-    def _node_facts(self, node: Node, guess: Guess | None, rejected: list[Node]) -> list[Facts]:
+    def _node_facts(self, node: Node, guess: Guess | None) -> list[Facts]:
         if node.op == "Const" or node.op in ops.INPUTS:
             return [value.facts for value in node.outputs]
         if node.op in _FORWARDING:
@@ -107,7 +123,6 @@ class Inference:
             self._shapes[key] = self._shape_functions.output_shapes(node)
         shapes = self._shapes[key]
         if shapes is None:
-            rejected.append(node)
             return [NO_FACTS] * len(node.outputs)
         # Equal results must be one object, since that is how graphs are seen to have the same weights.
         key = key, tuple(value.facts.constant for value in node.inputs if not is_small_constant(value))
@@ -188,14 +203,13 @@ def _has_shape_function(node: Node) -> bool:
     )
 
 
+def _merge_facts(node: Node, returned: dict[Node, Facts]) -> list[Facts]:
+    parts = [value.facts for value in node.inputs if value.producer.op not in ops.NEXT_ITERATIONS]
+    parts += [returned[node]] if node in returned else []
+    return [_varying(functools.reduce(_common, parts)) if parts else NO_FACTS, Facts(())]
+
+
 def _dataflow_facts(node: Node) -> list[Facts]:
-    if node.op in ops.MERGES:
-        if any(value.producer.op in ops.NEXT_ITERATIONS for value in node.inputs):
-            return [NO_FACTS, Facts(())]
-        facts = _varying(node.inputs[0].facts)
-        for value in node.inputs[1:]:
-            facts = _common(facts, value.facts)
-        return [facts, Facts(())]
     if constant_behind(node) is not None:
         return [node.inputs[0].facts]
     return [_varying(node.inputs[0].facts) for _ in node.outputs]

@@ -7,7 +7,7 @@ from tftrt_py.graph import ops
 from tftrt_py.graph.bodies import first_operand
 from tftrt_py.graph.frames import has_dataflow_control
 from tftrt_py.graph.graphdef import MAX_NODES
-from tftrt_py.graph.ir import Graph, Node, Value
+from tftrt_py.graph.ir import Graph, Node, Value, ancestors
 from tftrt_py.graph.library import Library
 
 MAX_CALL_DEPTH = 100
@@ -76,6 +76,9 @@ class _Inliner:
         if name not in self._expanded:
             graph = self._library.template(name).copy()
             self._expand(graph)
+            # An Assert may be reached only through a result, which a later pass could find unused.
+            needed = ancestors([*(value.producer for value in graph.outputs), *graph.targets])
+            graph.targets.update((node, None) for node in needed if node.has_side_effects)
             opaque = graph.origin.signature.attr or needs_xla(graph)
             self._expanded[name] = None if opaque else graph
         return self._expanded[name]

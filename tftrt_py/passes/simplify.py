@@ -53,9 +53,12 @@ def _is_idle(node: Node) -> bool:
     if node.op != "Identity" or node.control_inputs:
         return False
     [source] = node.inputs
-    picks_a_branch = source.producer.op in ops.SWITCHES and bool(node.control_users)
+    # Control edges hang on it, including those that Grappler adds later.
+    picks_a_branch = source.producer.op in ops.SWITCHES
     moves_data = node.device not in ("", source.producer.device) and source.producer.op != "Const"
-    return not (picks_a_branch or moves_data or source.is_ref)
+    # Waiting for a call is not waiting for its results.
+    waits_for_result = source.producer.op in ops.CALLS and bool(node.control_users)
+    return not (picks_a_branch or waits_for_result or moves_data or source.is_ref)
 
 
 def drop_unused_operands(graph: Graph) -> bool:

@@ -67,6 +67,15 @@ def _canonical_device(device: str) -> str:
         raise InvalidModel(f"A node is pinned to {device!r}, which is not the name of a device.") from None
 
 
+def _sources(node: Node) -> list[Node]:
+    """A constant is copied into the segment, which then waits for whatever the constant waited for."""
+    sources = list(node.control_inputs)
+    for value in node.inputs:
+        is_copied = value.producer.op == "Const" and value.is_constant
+        sources += value.producer.control_inputs if is_copied else [value.producer]
+    return sources
+
+
 class Grouper:
     """Groups never cross a frame, a branch, a device or a label, and never make a cycle."""
 
@@ -80,12 +89,13 @@ class Grouper:
         self._inputs: list[list[int]] = []
         self._waits: list[Sequence[int]] = []
         for node in self._nodes:
-            if node.op in ops.MERGES or (joins_checks and node.control_inputs):
+            if node.op in ops.MERGES:
                 self._inputs.append([ids[other] for other in forward_predecessors(node)])
-                self._waits.append(())
+            elif joins_checks:
+                self._inputs.append([ids[other] for other in _sources(node)])
             else:
                 self._inputs.append([ids[value.producer] for value in node.inputs])
-                self._waits.append([ids[other] for other in node.control_inputs])
+            self._waits.append(() if joins_checks else [ids[other] for other in node.control_inputs])
         self._join_loops()
 
     def _join_loops(self) -> None:

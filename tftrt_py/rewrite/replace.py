@@ -52,7 +52,9 @@ def replace_segment(graph: Graph, nodes: Sequence[Node], name: str, store: Store
         for index, value in enumerate((*results, *boundary.inputs)):
             branch.add_argument(f"operand_{index}", value.dtype, None)
     # A call of its own is placed across devices like the original, and is set up only when first taken.
-    call_attrs = {"Tin": attrs["Tin"], "Tout": result_types, "_noinline": AttrValue(b=True)}
+    # Inlined, its control edges would lead Grappler to give the If a Switch's dead output.
+    native.stays_a_call = True
+    call_attrs = {"Tin": attrs["Tin"], "Tout": result_types}
     call = fallback.add("native", "StatefulPartitionedCall", fallback.inputs[len(results) :], call_attrs)
     call.bodies = {"f": native}
     for branch, values in ((served, served.inputs[: len(results)]), (fallback, call.outputs)):

@@ -42,6 +42,10 @@ class Checkpoint:
         if not index.exists():
             return
         refuse_other_formats(index)
+        if "[" in str(folder):
+            raise InvalidModel(
+                f"TensorFlow cannot read a checkpoint whose path has a '[' in it. Rename {folder}."
+            )
         self._check_shards()
         try:
             self._reader = tf.compat.v1.train.NewCheckpointReader(str(self.prefix))

@@ -12,9 +12,11 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tftrt_py._proto.engine_pb2 import EngineRecord
 from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
+from tftrt_py.graph.frames import ALWAYS, context_of, contexts
 from tftrt_py.graph.graphdef import find_node, find_value, keep_fetchable, read_graph
 from tftrt_py.graph.ir import Graph, Node, Value, ancestors
 from tftrt_py.graph.library import Library
+from tftrt_py.graph.types import HANDLE_DTYPES
 from tftrt_py.options import Options
 from tftrt_py.passes.inline import inline_calls
 from tftrt_py.rewrite.entry import Call, Entry
@@ -40,15 +42,15 @@ def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Val
         fetches = {name: find_node(graph, name) for name in options.outputs}
         outputs = {name: find_value(graph, name).name if n.outputs else n.name for name, n in fetches.items()}
     else:
-        fetches = {
-            node.name: node for node in graph if _is_sink(node) and node.op not in ("Const", *_PLACEHOLDERS)
-        }
-        # Only what is worked out without side effects is run on samples.
+        where = contexts(graph)
+        sinks = (node for node in graph if _is_sink(node) and node.op not in ("Const", *_PLACEHOLDERS))
+        fetches = {node.name: node for node in sinks if not where.get(node, ALWAYS).frames}
+        # A node in a branch is kept, but may have no value to compare.
         outputs = {
             value.name: value.name
             for node in fetches.values()
             for value in node.outputs
-            if value.dtype not in ("resource", "variant") and not value.is_ref
+            if context_of(value, where) == ALWAYS and value.dtype not in HANDLE_DTYPES and not value.is_ref
         }
     named = [find_value(graph, name) for name in options.inputs]
     needed = ancestors((find_node(graph, name) for name in outputs.values()), named)
