@@ -181,3 +181,12 @@ def table_test(check, cases, **options):
         check(case, **options)
 
     return test
+
+
+def table(converts, hands_back, refuses):
+    """Parametrizes a test over `check`, which checks one row. Refusals and hand-backs use dynamic shapes."""
+    rows = {f"converts-{case}": functools.partial(check_converts, case) for case in converts}
+    rows |= {f"hands_back-{case}": functools.partial(check_hands_back, case, True) for case in hands_back}
+    rows |= {f"refuses-{case}": functools.partial(check_refuses, case, why, True) for case, why in refuses}
+    assert len(rows) == len(converts) + len(hands_back) + len(refuses), "two cases share a name"
+    return pytest.mark.parametrize("check", rows.values(), ids=rows.keys())

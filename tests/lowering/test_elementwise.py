@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given
-from tftrt_py.lowering.lower import lower_segment
+from tests.harness import Case, Input, check_converts, given, table
 from tftrt_py.runtime.engine import Engine
 
 raw = tf.raw_ops
@@ -113,19 +112,9 @@ REFUSES = [
 ]
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_matches_tensorflow(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
-
-
-@pytest.mark.parametrize(("case", "reason"), REFUSES, ids=str)
-def test_refuses(case, reason):
-    check_refuses(case, reason)
+@table(CONVERTS, HANDS_BACK, REFUSES)
+def test_rules(check):
+    check()
 
 
 TINY = np.geomspace(1e-30, 0.9, 200)
@@ -140,7 +129,7 @@ def test_small_results_keep_their_digits(op, points):
     np.testing.assert_allclose(got, case.run_tensorflow(case.feeds())[0], rtol=2e-5)
 
 
-def test_erfc_is_marked_for_the_optimizer():
-    model = lower_segment(Case("erfc", each("Erfc"), [3]).graph(), "rtx")
-    marks = [dict(node.metadata_props) for node in model.graph if node.metadata_props]
-    assert marks == [{"tf_op": "Erfc", "tf_input": "input_0"}]
+def test_gelu_is_found_through_erfc():
+    case = Case("gelu", lambda x: 0.5 * x * tf.math.erfc(-x * 0.5**0.5), [2, 3])
+    check_converts(case)
+    assert "Exp" not in {node.op_type for node in case.lower().graph}

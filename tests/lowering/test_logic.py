@@ -1,10 +1,9 @@
 """Comparisons, Select, Cast, the types that are carried in wider ones, and checks."""
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given
+from tests.harness import Case, Input, given, table
 
 raw = tf.raw_ops
 BOUNDARY_TYPES = ("float32", "float16", "bfloat16", "int32", "int64", "uint8", "int8", "bool")
@@ -97,16 +96,6 @@ REFUSES = [
 ]
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_matches_tensorflow(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
-
-
-@pytest.mark.parametrize(("case", "reason"), REFUSES, ids=str)
-def test_refuses(case, reason):
-    check_refuses(case, reason)
+@table(CONVERTS, HANDS_BACK, REFUSES)
+def test_rules(check):
+    check()

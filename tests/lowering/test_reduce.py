@@ -3,10 +3,9 @@
 import itertools
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses, given
+from tests.harness import Case, Input, given, table
 
 raw = tf.raw_ops
 REDUCTIONS = (tf.reduce_sum, tf.reduce_prod, tf.reduce_max, tf.reduce_min, tf.reduce_mean)
@@ -131,16 +130,6 @@ REFUSES = [
 ]
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_matches_tensorflow(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case", HANDS_BACK, ids=str)
-def test_hands_back(case):
-    check_hands_back(case, dynamic=True)
-
-
-@pytest.mark.parametrize(("case", "reason"), REFUSES, ids=str)
-def test_refuses(case, reason):
-    check_refuses(case, reason, dynamic=True)
+@table(CONVERTS, HANDS_BACK, REFUSES)
+def test_rules(check):
+    check()

@@ -11,7 +11,7 @@ from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.reduce import reduced, require_entries
 from tftrt_py.lowering.rules.symbolic import Expr, Operand
 
-_ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
+_ZERO, _HALF, _ONE = np.array([0, 0.5, 1], np.float32)
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -40,7 +40,7 @@ def fake_quant(b: Builder, node: Node) -> OnnxValue:
     x, bits = node.inputs[0], node.attr("num_bits")
     sym.require(b, 2 <= bits <= 16, "num_bits is out of range")
     if node.op.endswith("Args"):
-        low, high = np.float32([node.attr("min"), node.attr("max")])
+        low, high = np.array([node.attr("min"), node.attr("max")], np.float32)
         sym.require(b, low < high, "its range is empty")
     else:
         sym.require(b, rank(x) > 0 or node.op.endswith("Vars"), "its input has no channels")
@@ -49,7 +49,7 @@ def fake_quant(b: Builder, node: Node) -> OnnxValue:
     sym.require(b, (low < high) | is_unset, "its range is empty")
     high = sym.where(is_unset, _ONE, high)
 
-    first, last = np.float32([node.attr("narrow_range"), 2**bits - 1])
+    first, last = np.array([node.attr("narrow_range"), 2**bits - 1], np.float32)
     step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
     zero_point = _round_half_up(sym.clamp(first - low / step, first, last))
     low, high = (first - zero_point) * step, (last - zero_point) * step
@@ -69,7 +69,7 @@ def _quantized_range(b: Builder, node: Node) -> list[Operand]:
         ends = [reduced(b, kind, b.value(x), axes, "float32", keep=True) for kind in ("Min", "Max")]
         return [Expr(b, end, "float32") for end in ends]
     if node.op == "QuantizeAndDequantize":
-        low, high = np.float32([node.attr("input_min"), node.attr("input_max")])
+        low, high = np.array([node.attr("input_min"), node.attr("input_max")], np.float32)
     else:
         low, high = _range(b, node, None if axis == -1 else axis)
     sym.require(b, low <= high, "its range is empty")
@@ -84,7 +84,9 @@ def quantize_and_dequantize(b: Builder, node: Node) -> OnnxValue:
     bits = node.attr("num_bits") or int(require_constant(node.inputs[3], "num_bits").item())
     sym.require(b, 1 + is_signed <= bits <= 32, "num_bits is out of range")
     size = 2 ** (bits - is_signed)
-    first, last = np.float32([node.attr("narrow_range", False) - size if is_signed else 0, size - 1])
+    first, last = np.array(
+        [node.attr("narrow_range", False) - size if is_signed else 0, size - 1], np.float32
+    )
     low, high = _quantized_range(b, node)
 
     # The end that gives the coarser scale decides, and the other end moves to fit.
