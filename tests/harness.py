@@ -125,7 +125,7 @@ def _freeze_captures(graph, traced):
 
 
 def assert_close(got, want, tolerance=None):
-    """Floats agree within a tolerance, in each entry and with a floor for entries near zero. All else is exact."""
+    """Floats agree within a tolerance, entry by entry, with a floor near zero. All else is exact."""
     assert len(got) == len(want)
     for a, b in zip(got, want, strict=True):
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
@@ -151,7 +151,7 @@ def build(record, blobs):
 
 
 def check_converts(case, shapes=("static", "dynamic")):
-    """The case matches TensorFlow on the CPU engine, and TensorRT builds it, with static and dynamic shapes."""
+    """The case matches TensorFlow on the CPU engine, and TensorRT builds it, static and dynamic."""
     feeds = case.feeds()
     want = case.run_tensorflow(feeds)
     has_dynamic_form = any(x.spec(True) != x.spec(False) for x in case.inputs)
