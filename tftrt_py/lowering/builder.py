@@ -95,6 +95,10 @@ class Builder:
             return self._lowered[value]
         return self.cast(self._initializer(constant, constant), value.dtype)
 
+    def has(self, value: Value) -> bool:
+        """Whether a tensor that is not one of the node's own inputs can be read."""
+        return value in self._lowered
+
     def values(self, values: Iterable[Value]) -> list[Lowered]:
         return [self.value(value) for value in values]
 
