@@ -64,6 +64,8 @@ def race(loaded: Mapping[str, Runtime], feed: Feed, seconds: float, engines: boo
             call = loaded[name](feed)
             tolerance = INT8_TOLERANCE if name == "int8" else FP32_TOLERANCE
             cells[name] = {"error": check(call, want, tolerance, engines and name in ("fp32", "int8"))}
+            if name in ("tf2onnx", "fp32", "int8"):
+                call()  # ONNX Runtime lays out its memory anew on the second call with a shape.
             calls[name] = call
         except Exception as error:
             cells[name] = failure(error)

@@ -102,7 +102,8 @@ def inference(rows: Row) -> list[str]:
         if "failed" in row:
             lines.append([label, row["failed"]])
         lines += [
-            inference_line(label, *item, row["int8_precisions"]) for item in row.get("shapes", {}).items()
+            inference_line(label, shape, cells, row["int8_precisions"])
+            for shape, cells in row.get("shapes", {}).items()
         ]
     means = []
     for label, own in (("Given models", False), ("Models marked †", True)):
@@ -211,7 +212,7 @@ def draw_chart(path: Path, rows: Row) -> None:
             axes.bar(places, list(by_model.values()), width, color=COLOURS[runtime], label=RUNTIMES[runtime])
         axes.axhline(1, color="black", linewidth=0.8, linestyle="--", label="TensorFlow")
         axes.set_xticks(range(len(models)), models, rotation=25, ha="right", rotation_mode="anchor")
-        axes.set_ylabel("Times TensorFlow's speed, one sample")
+        axes.set_ylabel("Speed-up on one sample")
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside upper center", ncols=len(RUNTIMES), frameon=False)
         figure.savefig(path, metadata={"Date": None})

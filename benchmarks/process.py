@@ -21,21 +21,26 @@ Row = dict[str, Any]
 ROOT = Path(__file__).parent.parent
 LIMIT_SECONDS = 300
 POLL_SECONDS = 0.05
-# Every peer runs on the CPU, so tftrt has to as well.
-ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "TFTRT_BACKEND": "auto", "TF_CPP_MIN_LOG_LEVEL": "2"}
+QUIET_POLL_SECONDS = 0.5  # A poll takes a millisecond or two from whatever is being timed.
+ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "",  # Every peer runs on the CPU, so tftrt has to as well.
+    "TFTRT_BACKEND": "auto",
+    "PYTHONDONTWRITEBYTECODE": "",  # Or each process may spend seconds compiling its imports.
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
 
 
 class Failed(Exception):
     """A measurement that gave no figure."""
 
 
-def run_module(module: str, *arguments: object) -> Row:
+def run_module(module: str, *arguments: object, poll: float = POLL_SECONDS) -> Row:
     """The wall time, the peak resident memory and the size of the process tree of `python -m module`."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         started = time.perf_counter()
         process = psutil.Popen(command, stdout=log, stderr=log, cwd=ROOT, env=os.environ | ENVIRONMENT)
-        peak, seen = 0, set()
+        peak, seen = 0, set[int]()
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             tree, resident = [process, *process.children(recursive=True)], 0
             seen.update(member.pid for member in tree)
@@ -46,7 +51,7 @@ def run_module(module: str, *arguments: object) -> Row:
                     if late:
                         member.kill()
             peak = max(peak, resident)
-            time.sleep(POLL_SECONDS)
+            time.sleep(poll)
         seconds = time.perf_counter() - started
         _, status, usage = ended
         if code := os.waitstatus_to_exitcode(status):
@@ -61,7 +66,7 @@ def isolated(module: str, function: str, *arguments: object) -> Row:
     with tempfile.TemporaryDirectory() as scratch:
         request, reply = Path(scratch, "request"), Path(scratch, "reply")
         request.write_bytes(pickle.dumps(arguments))
-        run_module("benchmarks.process", module, function, request, reply)
+        run_module("benchmarks.process", module, function, request, reply, poll=QUIET_POLL_SECONDS)
         return json.loads(reply.read_text())
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.page import write_page
-from benchmarks.process import ROOT, Row
+from benchmarks.process import ROOT, Row, run_module
 from benchmarks.suites import Suites, attempt
 
 # Conversion comes first, because the others use what it writes.
@@ -74,11 +74,17 @@ def main() -> None:
     flags = parse_flags()
     flags.work.mkdir(parents=True, exist_ok=True)
     suites = Suites(flags.models, flags.corpus, flags.work, flags.only, flags.skip, flags.seconds)
-    jobs = [(suite, *job) for suite in SUITES if suite in flags.suites for job in getattr(suites, suite)()]
+    jobs = [
+        (suite, name, job)
+        for suite in SUITES
+        if suite in flags.suites
+        for name, job in getattr(suites, suite)()
+    ]
     if flags.suites and not jobs:
         sys.exit("Nothing to run. Check --models, --corpus and --only.")
     store = flags.work / "results.json"
     results = json.loads(store.read_text()) if store.exists() else {}
+    run_module("compileall", ROOT / "tftrt_py")  # As pip has done for the peers.
     started = time.perf_counter()
     for number, (suite, name, job) in enumerate(jobs, 1):
         print(f"[{number}/{len(jobs)}, {time.perf_counter() - started:.0f} s] {suite} {name}", flush=True)
