@@ -47,11 +47,17 @@ GRAPPLER_NAMES = (
     *("auto_mixed_precision", "auto_mixed_precision_cpu", "auto_mixed_precision_onednn_bfloat16"),
 )
 
+
+def _fold(graph: Graph, library: Library) -> None:
+    inline_calls(graph, library)
+    simplify(graph, Inference())
+
+
 _OWN_PASSES: dict[str, Callable[[Graph, Library], object]] = {
     "inline": inline_calls,
     "prune": lambda graph, _: run_pass(prune, graph),
     "identities": lambda graph, _: run_pass(remove_identities, graph),
-    "fold": lambda graph, library: (inline_calls(graph, library), simplify(graph, Inference())),
+    "fold": _fold,
 }
 _user_passes: dict[str, GraphDefPass] = {}
 
@@ -133,7 +139,9 @@ class _Run:
         if entry in _OWN_PASSES:
             return entry, functools.partial(self.own, entry)
         if entry in TENSORRT_NAMES:
-            given = next((c.parameter_map for c in config.custom_optimizers if c.name in TENSORRT_NAMES), {})
+            given: Any = next(
+                (c.parameter_map for c in config.custom_optimizers if c.name in TENSORRT_NAMES), {}
+            )
             return entry, functools.partial(self.tensorrt, {key: decode(given[key]) for key in given})
         if entry in GRAPPLER_NAMES:
             return entry, functools.partial(self.grappler, _only(config, [entry]))

@@ -15,7 +15,7 @@ from tftrt_py.errors import InvalidOption
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 BACKENDS = ("auto", "tensorrt", "cpu")
 SEGMENTERS = ("contraction", "forward", "pairwise")
-CALIBRATIONS = ("minmax", "percentile", "entropy")
+CALIBRATIONS = ("mse", "minmax", "percentile", "entropy")
 PROFILE_STRATEGIES = ("generous", "range", "optimal", "range+optimal")
 DEFAULT_MINIMUM_SEGMENT_SIZE = 3
 
@@ -46,7 +46,7 @@ class Options:
     precision: str = "fp32"
     keep_fp32: tuple[str, ...] = ()
     tolerance: float | None = None
-    calibration: str = "minmax"
+    calibration: str = "mse"
 
     backend: str = "auto"
     shapes: Mapping[str, ShapeRange] = field(default_factory=dict)

@@ -85,7 +85,7 @@ def test_save_replaces_only_an_earlier_model(source, tmp_path):
     converter.save(tmp_path / "out", save_gpu_specific_engines=False)
     assert converter.report.engines[0].tensorrt_plan_bytes == 0
     for target in (tmp_path, source):
-        with pytest.raises(ValueError, match="holds more than|overlaps"):
+        with pytest.raises(ValueError, match=r"holds more than|overlaps"):
             converter.save(target)
 
 

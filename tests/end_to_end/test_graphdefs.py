@@ -300,7 +300,7 @@ def test_min_speedup_keeps_only_the_winners(wanted, engines):
 
 def test_a_graph_past_two_gigabytes_is_refused_with_a_way_forward(monkeypatch):
     monkeypatch.setattr("tftrt_py.tf.graphdef_model.MAX_PROTO_BYTES", 5000)
-    with pytest.raises(tftrt_py.InvalidModel, match="2 GB. Convert a SavedModel"):
+    with pytest.raises(tftrt_py.InvalidModel, match=r"2 GB\. Convert a SavedModel"):
         convert_graph(mlp())
 
 

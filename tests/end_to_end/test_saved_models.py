@@ -66,6 +66,18 @@ def test_a_keras_export_is_one_engine_that_its_signatures_and_functions_share(ke
     assert list(loaded.variables) == list(loaded.trainable_variables) == []
 
 
+def test_a_weight_that_keras_stores_twice_is_one_weight(tmp_path):
+    model = keras.Sequential([keras.Input((32,), name="x"), keras.layers.Dense(512, "tanh")])
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", lambda x: model(x), [SPEC])
+    archive.write_out(str(tmp_path / "m"), verbose=False)
+    target, report = convert(tmp_path / "m")
+    assert len(report.engines) == 1
+    assert len(tf.train.list_variables(str(target / "variables/variables"))) == 1
+    assert_same_answers(tmp_path / "m", target, CALL)
+
+
 def test_weights_and_plans_are_stored_once_and_outside_the_proto(keras_model):
     model, _, target, report = keras_model
     weights = 4 * model.count_params()

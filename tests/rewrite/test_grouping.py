@@ -61,7 +61,7 @@ def test_exclusion_by_name_tensor_and_glob():
         == sets("a0 a1", "c0 c1")
     )
     assert groups(graph_def, exclude_nodes=["a*"]) == sets("b0 c0 c1")
-    with pytest.raises(InvalidOption, match="'B0'. Did you mean 'b0'"):
+    with pytest.raises(InvalidOption, match=r"'B0'\. Did you mean 'b0'"):
         groups(graph_def, exclude_nodes=["B0"])
 
 

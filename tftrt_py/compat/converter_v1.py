@@ -54,7 +54,7 @@ class TrtGraphConverter:
         if (input_graph_def is None) == (input_saved_model_dir is None):
             raise InvalidOption("Give exactly one of input_graph_def and input_saved_model_dir.")
         self._graph_def, self._folder = input_graph_def, input_saved_model_dir
-        self._which = {
+        self._which: dict[str, Any] = {
             "tags": input_saved_model_tags,
             "signatures": [input_saved_model_signature_key or "serving_default"],
         }
@@ -132,7 +132,9 @@ class TrtGraphConverter:
         if not self._is_converted or self._awaits_calibration:
             raise RuntimeError("Call convert(), and for INT8 calibrate(), before save().")
         target = absolute(output_saved_model_dir)
-        options = self._options | self._which | {"exclude_nodes": self._denylist, "outputs": self._denylist}
+        options: dict[str, Any] = (
+            self._options | self._which | {"exclude_nodes": self._denylist, "outputs": self._denylist}
+        )
         self.report = api.convert(
             self._folder, target, samples=self._calibration or None, overwrite=may_replace(target), **options
         )

@@ -119,7 +119,7 @@ class TrtGraphConverterV2:
         more = {"use_dynamic_shape": use_dynamic_shape, "profile_strategy": dynamic_shape_profile_strategy}
         self._source = absolute(input_saved_model_dir)
         self._key = input_saved_model_signature_key or "serving_default"
-        self._options = to_options(params._asdict() | more) | {
+        self._options: dict[str, Any] = to_options(params._asdict() | more) | {
             "tags": input_saved_model_tags,
             "signatures": [self._key],
         }

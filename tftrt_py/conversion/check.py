@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import re
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tftrt_py.conversion.compare import agrees, relative_error, worst
+from tftrt_py.conversion.compare import agrees, is_float, relative_error, worst
 from tftrt_py.conversion.engines import Draft
 from tftrt_py.conversion.samples import Sample, Spool
 from tftrt_py.conversion.trial import CannotRun, Outputs, run_converted, run_samples
@@ -21,6 +21,7 @@ from tftrt_py.passes.execute import run_graph
 from tftrt_py.rewrite.entry import Call
 from tftrt_py.runtime import reasons
 from tftrt_py.runtime.engine import Allocate, Engine, Host
+from tftrt_py.runtime.pack import digest_of
 from tftrt_py.tf import registry
 from tftrt_py.tf.model import Model, Rewritten
 
@@ -108,6 +109,7 @@ class Checker:
         self.expected(0)
         watched = [Watched(draft, Engine(draft.record, rewritten.blobs, cpu_host())) for draft in drafts]
         verdict, differing = Verdict(), set()
+        confirmed: dict[str, float] = {}  # The error of each output that agrees, by its content.
 
         def next_sample() -> None:
             for engine in watched:
@@ -121,15 +123,17 @@ class Checker:
                     verdict.errors[label] = worst([verdict.errors.get(label), error])
                     if not agrees(outputs[name], want):
                         differing.add(label)
+                    elif is_float(want):
+                        confirmed[digest_of(outputs[name])] = error
         except (InvalidOption, CannotRun) as error:
             # The original ran, so the fault is ours, and must not reach the user's model.
-            reason = f"with engines in it, the model failed its check ({error})"
-            return Verdict([(draft.segment.nodes, reason) for draft in drafts])
+            why = f"with engines in it, the model failed its check ({error})"
+            return Verdict([(draft.segment.nodes, why) for draft in drafts])
         results = [(engine.results, engine.failure) for engine in watched]
         del watched[:]  # Frees the engines' weights before TensorFlow takes its own.
         has_empty_sample = any(0 in shape for sample in self.samples for shape in sample.shapes.values())
         for draft, (got, failure) in zip(drafts, results, strict=True):
-            if reason := failure or _why_wrong(draft, got):
+            if reason := failure or _why_wrong(draft, got, confirmed):
                 verdict.rejected.append((draft.segment.nodes, reason))
             elif not has_empty_sample and (nodes := _readers_of_empty_inputs(draft)):
                 verdict.rejected.append(
@@ -187,9 +191,12 @@ def _readers_of_empty_inputs(draft: Draft) -> list[Node]:
     return [node for node in draft.segment.nodes if node.name in names]
 
 
-def _why_wrong(draft: Draft, results: Spool) -> str | None:
+def _why_wrong(draft: Draft, results: Spool, confirmed: Mapping[str, float]) -> str | None:
     for inputs, got in zip(draft.seen_inputs, results, strict=True):
-        if not got:
+        # Results that are the model's own outputs have been compared already.
+        known = [confirmed.get(digest_of(result)) for result in got]
+        if None not in known:
+            draft.error = worst([draft.error, *known])
             continue
         want = run_graph(draft.segment.graph, inputs)
         draft.error = worst([draft.error, *map(relative_error, got, want)])

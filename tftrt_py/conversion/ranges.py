@@ -115,12 +115,13 @@ class InputRanges:
 
     def exact(self) -> list[Ranges]:
         """One point for each distinct set of shapes among the samples."""
-        distinct = {(name, *shapes.items()): None for name, seen in self._seen.items() for shapes in seen}
         base = self.at(SAMPLES_ONLY)
-        return [
-            {**base, name: {**base[name], **{key: (shape, shape, shape) for key, shape in items}}}  # type: ignore[misc]
-            for name, *items in distinct
-        ]
+        points: dict[str, Ranges] = {}
+        for name, seen in self._seen.items():
+            for shapes in seen:
+                exact = {key: (shape, shape, shape) for key, shape in shapes.items()}
+                points[repr((name, shapes))] = {**base, name: {**base[name], **exact}}
+        return list(points.values())
 
 
 def corner(ranges: Ranges, index: int) -> dict[str, dict[str, Dims]]:

@@ -47,9 +47,7 @@ def _standalone(segment: Graph) -> tuple[Graph, list[Node], Signature]:
 def measure_speedup(draft: Draft, store: BlobStore) -> float:
     """On the first call that the samples caused."""
     native, _, signature = _standalone(draft.segment.graph)
-    large = [
-        node for node in native if is_weight(node) and node.outputs[0].constant.nbytes > _MAX_CONSTANT_BYTES
-    ]  # type: ignore[union-attr]
+    large = [node for node in native if is_weight(node, _MAX_CONSTANT_BYTES)]
     externalize_weights(native, large, store.add_weight)
     converted, nodes, _ = _standalone(draft.segment.graph)
     key = uuid.uuid4().hex

@@ -60,7 +60,7 @@ class Library:
             node_name, *rest = name.split(":")
             node = graph.find(node_name)
             if node is None or node.op == ops.ARGUMENT:
-                return node and node.outputs[0]
+                return None if node is None else node.outputs[0]
             index = int(rest[1]) if len(rest) > 1 else 0
             if len(node.outputs) == 1 and index == 0:
                 return node.outputs[0]

@@ -231,11 +231,12 @@ def _shape_query(node: Node) -> list[Facts] | None:
     for value, output in zip(node.inputs, node.outputs, strict=True):
         if value.shape is None or value.dtype in HANDLE_DTYPES:
             return None
-        answer = {"Rank": [len(value.shape)], "Size": [element_count(value.shape)]}.get(node.op)
-        entries: list[int | None] = list(value.shape) if answer is None else list(answer)
+        is_vector = node.op.startswith("Shape")
+        scalar = len(value.shape) if node.op == "Rank" else element_count(value.shape)
+        entries = list(value.shape) if is_vector else [scalar]
         if any(n is not None and n > np.iinfo(output.dtype).max for n in entries):
             return None
-        results.append(_from_entries(entries, (len(entries),) if answer is None else (), output.dtype))
+        results.append(_from_entries(entries, (len(entries),) if is_vector else (), output.dtype))
     return results
 
 

@@ -86,9 +86,9 @@ def replace_segment(graph: Graph, nodes: Sequence[Node], name: str, store: Store
     return engine
 
 
-def is_weight(node: Node) -> bool:
+def is_weight(node: Node, over_bytes: int = INLINE_BYTES) -> bool:
     constant = node.outputs[0].facts.constant if node.op == "Const" else None
-    return constant is not None and constant.dtype != "string" and constant.nbytes > INLINE_BYTES
+    return constant is not None and constant.dtype != "string" and constant.nbytes > over_bytes
 
 
 def externalize_weights(graph: Graph, constants: Sequence[Node], store: StoreWeight) -> None:

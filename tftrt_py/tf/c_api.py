@@ -91,7 +91,7 @@ class Status:
 
 
 # A buffer type that is as long as any tensor, so that a view needs no new ctypes type.
-_Memory = ctypes.c_char * 2**46
+_Memory: Any = ctypes.c_char * 2**46
 
 
 def view(tensor: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -87,7 +87,7 @@ class Checkpoint:
                 (0, n) if s == "-" else tuple(map(int, s.split(",")))
                 for s, n in zip(specs, whole, strict=True)
             ]
-            part = (..., *(slice(start, start + length) for start, length in spans))
+            part: Any = (..., *(slice(start, start + length) for start, length in spans))
 
             def load() -> np.ndarray:
                 return self.read(key.name)[part].copy() if key.slice else self.read(key.name)
@@ -136,6 +136,7 @@ class Checkpoint:
 class Restored:
     """A variable of the top-level graph, and the node that restores it."""
 
+    key: Key
     variable: Value
     assign: Node
 
@@ -147,15 +148,15 @@ def _keys_of(saver_op: Node) -> list[Key] | None:
     return [Key(name.decode(), spec.decode()) for name, spec in zip(names, slices, strict=True)]
 
 
-def restored_variables(restore_nodes: Iterable[Node]) -> dict[Key, list[Restored]]:
+def restored_variables(restore_nodes: Iterable[Node]) -> list[Restored]:
     """The variables that these nodes fill straight from the checkpoint."""
-    found: dict[Key, list[Restored]] = {}
+    found = []
     keys_of = functools.cache(_keys_of)
     for node in restore_nodes:
         if node.op in ("Assign", "AssignVariableOp"):
             variable, source = map(behind_identities, node.inputs)
             if source.producer.op == "RestoreV2" and (keys := keys_of(source.producer)):
-                found.setdefault(keys[source.index], []).append(Restored(variable, node))
+                found.append(Restored(keys[source.index], variable, node))
     return found
 
 

@@ -88,7 +88,9 @@ class GraphDefModel(Model):
         setup = [node for node in graph if _is_sink(node) and not node.outputs and node not in fetches]
         for node in (*fetches, *setup):
             keep_fetchable(graph, node)
-        self._startup = [(node.name, {}) for node in graph if node.op.startswith(_TABLE_INITIALIZERS)]
+        self._startup: list[tuple[str, dict[str, str]]] = [
+            (node.name, {}) for node in graph if node.op.startswith(_TABLE_INITIALIZERS)
+        ]
         for name, _ in self._startup:
             keep_fetchable(graph, find_node(graph, name))
         inline_calls(graph, self._library)

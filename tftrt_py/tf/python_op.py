@@ -133,7 +133,7 @@ def _compute(address: int, context: int) -> _Interrupt | None:
         return _fail(api().OpKernelContext_Failure, context, error)
     finally:
         _last_call = time.monotonic()
-        _running.discard(call)  # type: ignore[arg-type]
+        _running.discard(call)
     return None
 
 

@@ -86,18 +86,28 @@ class SavedModel(Model):
             if node.HasField("constant")
         }
         old_resources = remove_engine_assets(meta, self._objects, graph)
+        handles = self._handles_of_objects(graph)
         self.entries = [self._open_top_level(graph, options)]
         # For each entry but the first: its function's name, and the objects that it still captures.
         self._functions: list[tuple[str, list[int]]] = []
         captures: dict[Value, tuple[Entry, int]] = {}
         pinned = self._open_functions(captures, bool(options.signatures))
 
-        self._variables = Variables(meta, self._checkpoint, self._objects, self.entries[0], captures)
+        self._variables = Variables(meta, self._checkpoint, self._objects, self.entries[0], captures, handles)
         if freezes:
             self._variables.choose(options.keep_variables, pinned)
         self._freeze_functions(old_resources, freezes)
         self._keep_captured_tensors(pinned)
         self._variables.freeze_top_level()
+
+    def _handles_of_objects(self, graph: Graph) -> dict[Value, int]:
+        """What the top-level graph passes to saved functions for the objects that they capture."""
+        handles: dict[Value, int] = {}
+        for node in graph:
+            if node.op in ops.CALLS and node.attr("f") in self._objects.proto.concrete_functions:
+                bound = self._objects.bound_inputs(node.attr("f"))
+                handles.update(zip(reversed(node.inputs), reversed(bound), strict=False))
+        return handles
 
     def _require_checkpoint(self, graph: Graph) -> None:
         index = self._checkpoint.prefix.with_suffix(".index")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
@@ -34,13 +34,27 @@ class Variables:
         objects: ObjectGraph,
         top_level: Entry,
         captures: Mapping[Value, tuple[Entry, int]],
+        handles: Mapping[Value, int],
     ) -> None:
-        """`captures` holds each captured argument of a saved function, with its entry and the object bound to it."""
+        """`captures` holds each captured argument of a saved function, with its entry and the object bound to it.
+
+        `handles` holds what the top-level graph passes for such an object.
+        """
         self._meta, self._checkpoint, self._objects = meta, checkpoint, objects
         self._top_level, self._captures = top_level, captures
         graph, restore_op = top_level.graph, meta.saver_def.restore_op_name
-        self._restored = restored_variables(ancestors([fetched(graph, restore_op)] if restore_op else []))
-        self._object_keys = {node_id: Key(name) for node_id, name in objects.checkpoint_keys().items()}
+        restored = restored_variables(ancestors([fetched(graph, restore_op)] if restore_op else []))
+        stored_as = {node_id: Key(name) for node_id, name in objects.checkpoint_keys().items()}
+        # A Keras 3 export stores each weight twice: once for its functions, and once for its top-level graph.
+        same = {
+            user.key: stored_as[handles[user.variable]]
+            for user in restored
+            if handles.get(user.variable) in stored_as
+        }
+        self._restored: dict[Key, list[Restored]] = {}
+        for user in restored:
+            self._restored.setdefault(same.get(user.key, user.key), []).append(user)
+        self._object_keys = {node_id: same.get(key, key) for node_id, key in stored_as.items()}
         self.frozen: set[Key] = set()
 
     def choose(self, keep: Sequence[str], pinned_objects: Collection[int]) -> None:
@@ -50,7 +64,7 @@ class Variables:
         reachable = serving.union(*(entry.needed_by(graph, call) for call in entry.other_calls))
         unreachable = {node for node in graph if node not in reachable}
         startup, fed = entry.needed_at_startup(graph), {value.producer for value in graph.inputs}
-        handles = collections.Counter(
+        sharers = collections.Counter(
             node.attr["shared_name"].s
             for node in all_nodes(self._meta.graph_def)
             if node.op in ops.VARIABLES and "shared_name" in node.attr
@@ -63,7 +77,7 @@ class Variables:
                 node.op in ops.VARIABLES
                 and self._checkpoint.dtypes.get(key.name, "string") not in ("string", *HANDLE_DTYPES)
                 and self._checkpoint.dtypes[key.name] == node.attr("dtype")
-                and not (shared_name and handles[shared_name.encode()] > 1)
+                and not (shared_name and sharers[shared_name.encode()] > 1)
                 and node not in startup
                 and fed.isdisjoint([node, *variable.consumers])
                 and is_only_read(variable, unreachable)
@@ -89,22 +103,6 @@ class Variables:
                 self.frozen.update(filter(None, slots))
             else:
                 self.frozen.discard(self._object_keys[owner])
-        self.frozen |= self._keras_copies(free - wanted)
-
-    def _keras_copies(self, unread: set[Key]) -> set[Key]:
-        """A Keras 3 export holds each weight twice, and offers as `variables` the copy that no function reads."""
-        if not self._objects.proto.nodes or self._objects.child(0, "_all_variables") is None:
-            return set()
-        read = collections.Counter(self._description(key) for key in self.frozen)
-        copies = collections.defaultdict(set)
-        for key in unread - {self._object_keys.get(node_id) for _, node_id in self._captures.values()}:
-            if key.name.startswith("variables/"):
-                copies[self._description(key)].add(key)
-        return {key for description, keys in copies.items() if len(keys) <= read[description] for key in keys}
-
-    def _description(self, key: Key) -> Hashable:
-        node = self._restored[key][0].variable.producer
-        return node.attr("debug_name"), node.attr("dtype"), node.attr("shape")
 
     def _frozen_objects(self) -> set[int]:
         return {node_id for node_id, key in self._object_keys.items() if key in self.frozen}
@@ -112,9 +110,10 @@ class Variables:
     def _named(self, patterns: Sequence[str]) -> set[Key]:
         names: dict[str, set[Key]] = collections.defaultdict(set)
         for key, users in self._restored.items():
-            path = key.name.removesuffix(_VALUE_SUFFIX)
-            for name in (path, path.replace("/", "."), *(user.variable.producer.name for user in users)):
-                names[name].add(key)
+            for user in users:
+                path = user.key.name.removesuffix(_VALUE_SUFFIX)
+                for name in (path, path.replace("/", "."), user.variable.producer.name):
+                    names[name].add(key)
         for node_id, key in self._object_keys.items():
             names[self._objects.proto.nodes[node_id].variable.name].add(key)
         return {key for name in matching(patterns, names, "keep_variables") for key in names[name]}
@@ -127,18 +126,17 @@ class Variables:
         graph = self._top_level.graph
         frozen = {user.variable: key for key in sorted(self.frozen) for user in self._restored[key]}
         self._keep_other_variables({variable.producer for variable in frozen})
-        self._drop_from_saver(self.frozen)
+        for user in self._frozen_users():
+            graph.replace_node(user.assign, user.assign.inputs[: len(user.assign.outputs)], [])
+        prune(graph)
+        forget_keys(graph, {user.key for user in self._frozen_users()})
+        prune(graph)
         for variable, key in frozen.items():
             if variable.producer in graph:
                 freeze_variable(graph, variable, self._checkpoint.constant(key))
 
-    def _drop_from_saver(self, keys: Collection[Key]) -> None:
-        graph = self._top_level.graph
-        for user in (user for key in keys for user in self._restored[key]):
-            graph.replace_node(user.assign, user.assign.inputs[: len(user.assign.outputs)], [])
-        prune(graph)
-        forget_keys(graph, keys)
-        prune(graph)
+    def _frozen_users(self) -> list[Restored]:
+        return [user for key in sorted(self.frozen) for user in self._restored[key]]
 
     def _keep_other_variables(self, frozen: set[Node]) -> None:
         """TensorFlow 1 lists its variables, with their initializers, in collections."""
@@ -170,5 +168,5 @@ class Variables:
     def remove_from_objects(self) -> set[str]:
         """Stops offering the frozen variables. Returns the checkpoint's tensors that nothing restores any more."""
         self._objects.remove(self._frozen_objects())
-        still_restored = {key.name for key in self._restored if key not in self.frozen}
-        return {key.name for key in self.frozen} - still_restored
+        kept = (user for key, users in self._restored.items() if key not in self.frozen for user in users)
+        return {user.key.name for user in self._frozen_users()} - {user.key.name for user in kept}
