@@ -130,15 +130,17 @@ class PrecisionRecipe(_message.Message):
     def __init__(self, precision: _Optional[str] = ..., fp32_nodes: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[TensorRange, _Mapping]]] = ..., tolerance: _Optional[float] = ...) -> None: ...
 
 class TensorRange(_message.Message):
-    __slots__ = ("name", "low", "high", "step", "unrounded")
+    __slots__ = ("name", "low", "high", "step", "unrounded", "shifts")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     UNROUNDED_FIELD_NUMBER: _ClassVar[int]
+    SHIFTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     low: float
     high: float
     step: float
     unrounded: str
-    def __init__(self, name: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., step: _Optional[float] = ..., unrounded: _Optional[str] = ...) -> None: ...
+    shifts: bytes
+    def __init__(self, name: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., step: _Optional[float] = ..., unrounded: _Optional[str] = ..., shifts: _Optional[bytes] = ...) -> None: ...

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py._proto.engine_pb2 import TensorRange
-from tftrt_py.precision.edit import array_of, operand
+from tftrt_py.precision.edit import array_of
 
 Ranges = Mapping[str | None, TensorRange]  # By tensor name.
 
@@ -56,6 +56,12 @@ def unsigned_grid(bounds: TensorRange) -> tuple[float, int]:
     return scale, min(255, round(-bounds.low / scale))
 
 
+def weights_of(layer: ir.Node) -> np.ndarray:
+    weights = array_of(layer.inputs[1])
+    assert weights is not None
+    return weights
+
+
 def channel_axis(layer: ir.Node) -> int:
     return _CHANNEL_AXES[layer.op_type]
 
@@ -64,8 +70,7 @@ def quantize_weights(
     layer: ir.Node, trained: bool, least_scale: np.ndarray | float = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """The int8 weights, and a scale for each output channel that broadcasts against them."""
-    weights = array_of(operand(layer, 1))
-    assert weights is not None
+    weights = weights_of(layer)
     others = tuple(axis for axis in range(weights.ndim) if axis != channel_axis(layer))
     largest = np.maximum(weights.max(others, keepdims=True), -weights.min(others, keepdims=True))
     scales = _trained_scales(weights, largest, others) if trained else largest / 127

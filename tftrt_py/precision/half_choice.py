@@ -27,6 +27,7 @@ _LIGHT = _SQUASHING.union(
     ("Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"),
     ("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
+_BOUNDED = {*_SQUASHING, "Cos", "Sin", "InstanceNormalization", "LayerNormalization"}
 # Beside a larger constant, fp16 has no digits left after the point.
 _LARGE = 1024.0
 _SMALLEST_TABLE = 4096
@@ -63,13 +64,14 @@ def choose_half(graph: ir.Graph, dtype: ir.DataType, kept: Collection[str]) -> H
         need = max((needs.get(x, _Need.NOTHING) for x in inputs), default=_Need.NOTHING)
         is_free, is_layer = node.name not in kept, _is_layer(node)
         if is_layer:
-            is_low = is_free and need < _Need.RANGE and not _constant_need(node, inputs, limits)
-            need = _Need.NOTHING if is_low else _Need.DIGITS
+            own = _constant_need(node, inputs, limits)
+            is_low = is_free and need < _Need.RANGE and not own
+            need = _Need.NOTHING if is_low else max(own, _Need.DIGITS)
         else:
             own = _Need.NOTHING if is_free and _is_light(node) else _Need.DIGITS
             need = max(need, own, _constant_need(node, inputs, limits))
             is_low = not need and not low.isdisjoint(inputs)
-            if node.op_type in _SQUASHING or node.op_type.endswith("Normalization"):
+            if node.op_type in _BOUNDED:
                 need = min(need, _Need.DIGITS)
         needs.update(dict.fromkeys(node.outputs, need))
         if is_low:
@@ -113,7 +115,7 @@ def _constant_need(node: ir.Node, inputs: list[ir.Value], limits: np.finfo) -> _
             return _Need.RANGE
         # A tiny factor makes all values tiny, and a tiny term is an epsilon. A tiny bias is just no bias.
         if is_tiny and not (node.op_type in _PRODUCTS and value in node.inputs[2:]):
-            need = max(need, _Need.RANGE if node.op_type == "Mul" else _Need.DIGITS)
+            need = max(need, _Need.RANGE if node.op_type in ("Mul", *_PRODUCTS) else _Need.DIGITS)
     return need
 
 

@@ -10,27 +10,31 @@ import onnx_ir as ir
 
 from tftrt_py._proto.engine_pb2 import PrecisionRecipe, TensorRange
 from tftrt_py.conversion.engines import Draft
-from tftrt_py.conversion.precision.calibration import magnitude
+from tftrt_py.conversion.precision.calibration import ChannelPeaks, Extremes, magnitude
 from tftrt_py.conversion.precision.trained import trained_ranges
 from tftrt_py.graph.ir import Node
 from tftrt_py.lowering.builder import source_of
+from tftrt_py.precision import prepare_for_int8
 from tftrt_py.precision.edit import operand, walk
-from tftrt_py.precision.fake_quant import skip_fake_quant
 from tftrt_py.precision.grids import int8_layers
 from tftrt_py.precision.half_choice import HALF_TYPES, choose_half
 from tftrt_py.precision.int8_cpu import cpu_sites
 from tftrt_py.precision.int8_tensorrt import tensorrt_sites
+from tftrt_py.precision.smoothing import choose_shifts, smoothable, smoothed_name
 from tftrt_py.runtime.fold import fold_weights
 from tftrt_py.runtime.graphs import load_graph
 from tftrt_py.runtime.pack import Blobs
 
 # Other inputs may give values this much larger than the samples did.
 _HEADROOM = 4
+# With fewer, the peak of a channel is mostly chance.
+_FEWEST_ROWS = 64
 
 
 class Choices:
     def __init__(self, draft: Draft, blobs: Blobs, precision: str) -> None:
         self.draft, self._blobs, self._precision = draft, blobs, precision
+        self.has_flag = draft.record.has_validity_flag
         self.kept: dict[str, str] = {}  # The ONNX nodes that stay in fp32, and why.
         self.ranges: dict[str | None, TensorRange] = {}
         if precision == "int8":
@@ -58,8 +62,11 @@ class Choices:
 
     def layers(self) -> list[str]:
         """Those that do."""
-        needs_range = self._precision == "int8"
-        return [str(n.name) for n in self.candidates() if not needs_range or operand(n).name in self.ranges]
+
+        def is_ready(x: ir.Value) -> bool:
+            return self._precision != "int8" or x.name in self.ranges or smoothed_name(x) in self.ranges
+
+        return [str(n.name) for n in self.candidates() if is_ready(operand(n))]
 
     def keep_layers(self, reason: str, but: Collection[str] = ()) -> None:
         self.kept.update((str(layer.name), reason) for layer in self.candidates() if layer.name not in but)
@@ -74,21 +81,39 @@ class Choices:
             sources.add(node.name)
         self.kept.update((name, reason) for name in lowered if source_of(name) in sources)
 
-    def tensors_to_watch(self) -> set[str]:
+    def watch_channels(self) -> ChannelPeaks:
+        names = {str(x.name) for x in smoothable(self.model.graph, self.kept) if x.name not in self.ranges}
+        return ChannelPeaks(self.model.clone(), self.has_flag, names)
+
+    def learn_channels(self, seen: ChannelPeaks) -> None:
+        for x, layers in smoothable(self.model.graph, self.kept).items():
+            if seen.rows[str(x.name)] >= _FEWEST_ROWS and (peaks := seen.peaks[str(x.name)]).any():
+                name = smoothed_name(x)
+                self.ranges[name] = TensorRange(name=name, shifts=choose_shifts(peaks, layers))
+
+    def prepared(self) -> ir.Model:
+        """A model of the caller's own, whose tensors are those that the recipe names."""
+        model = self.model.clone()
         if self._precision == "int8":
-            model = self.model.clone()
-            skip_fake_quant(model, self.kept, self.ranges)
+            prepare_for_int8(model, self.kept, self.ranges)
+        return model
+
+    def watch_extremes(self) -> Extremes:
+        model = self.prepared()
+        if self._precision == "int8":
             sites = cpu_sites(model.graph, self.kept, lambda value: True).values()
             values = [x for site in sites for x in (*site.inputs, site.result) if x]
             values += [operand(*site) for site in tensorrt_sites(int8_layers(model.graph, self.kept))]
         else:
             values = [x for tensors in self._half_tensors().values() for x in tensors]
-        return {str(value.name) for value in values if value.const_value is None} - set(self.ranges)
+        trained = {name for name, bounds in self.ranges.items() if magnitude(bounds)}
+        return Extremes(model, self.has_flag, {str(x.name) for x in values if x.name not in trained})
 
     def learn(self, seen: dict[str, TensorRange]) -> None:
         """Takes the ranges that the samples gave to the tensors that were not all zeros."""
         if self._precision == "int8":
-            self.ranges.update(seen.items())
+            for name, bounds in seen.items():
+                self.ranges.setdefault(name, TensorRange()).MergeFrom(bounds)
             return
         limits = ml_dtypes.finfo(HALF_TYPES[self._precision].numpy())
         least, most = float(limits.smallest_normal) * _HEADROOM, float(limits.max) / _HEADROOM

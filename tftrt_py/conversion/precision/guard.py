@@ -55,7 +55,7 @@ def _ranked(meter: Meter, engines: Sequence[Choices], backend: Backend, toleranc
     weights = (array_of(value) for engine in engines for value in engine.model.graph.initializers.values())
     loading = sum(array.nbytes for array in weights if array is not None) / _WEIGHT_BYTES_PER_SECOND
     each = max(1, sum(engine.draft.segment.work for engine in engines)) / _WORK_PER_SECOND
-    worst_first = sorted(range(len(everything.by_sample)), key=lambda index: -everything.by_sample[index])
+    worst_first = sorted(meter.samples, key=lambda index: -everything.by_sample[index])
     samples = sorted(worst_first[: max(2, int(max(loading, _SAMPLE_SECONDS_PER_TRIAL) / each))])
     trials = int(_RANKING_SECONDS / (_SECONDS_PER_TRIAL + loading + each * len(samples)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from tftrt_py.conversion.precision.runner import TrialRunner
 from tftrt_py.conversion.trial import CannotRun, run_converted
 from tftrt_py.errors import InvalidOption
 from tftrt_py.precision import Backend, derive
+from tftrt_py.runtime.pack import digest_of
 from tftrt_py.tf.model import Model, Rewritten
 
 Layer = tuple[int, str]  # The engine's number, and the ONNX node.
@@ -33,10 +35,22 @@ def squared_error(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     return np.array([np.sum(np.abs(a - b) ** 2) if matches else math.inf, np.sum(np.abs(b) ** 2)])
 
 
+def repeated_signatures(checker: Checker) -> set[str]:
+    """Those that gave the very outputs of an earlier one, as the two of a Keras export do."""
+    answers: dict[str, list[Hashable]] = collections.defaultdict(list)
+    for index, sample in enumerate(checker.samples):
+        outputs = checker.expected(index).items()
+        answers[sample.signature.name] += [
+            (sample.number, name, digest_of(y.tobytes())) for name, y in outputs
+        ]
+    first = {tuple(found): name for name, found in reversed(answers.items())}
+    return set(answers) - set(first.values())
+
+
 @dataclass
 class Measurement:
     errors: dict[str, float] = field(default_factory=dict)  # By output, over all the samples together.
-    by_sample: list[float] = field(default_factory=list)  # The share of each in the squared errors.
+    by_sample: dict[int, float] = field(default_factory=dict)  # The share of each in the squared errors.
     declined: int = 0
 
     @property
@@ -56,6 +70,8 @@ class Meter:
         self._model, self._rewritten, self._checker = model, rewritten, checker
         self._engines, self._outputs = engines, outputs
         self.layers = [(number, name) for number, engine in enumerate(engines) for name in engine.layers()]
+        repeats = repeated_signatures(checker)
+        self.samples = [i for i, sample in enumerate(checker.samples) if sample.signature.name not in repeats]
         self._runners: dict[int, tuple[Hashable, TrialRunner]] = {}
         self._known: dict[Hashable, Measurement] = {}
 
@@ -63,7 +79,7 @@ class Meter:
         self, backend: Backend, low: Collection[Layer], samples: Sequence[int] | None = None
     ) -> Measurement:
         """With only these layers in the low type, on these of the checked samples or else on all."""
-        chosen = tuple(range(len(self._checker.samples)) if samples is None else samples)
+        chosen = tuple(self.samples if samples is None else samples)
         key = (backend if low else None, frozenset(low), chosen)
         if key not in self._known:
             found = self._run(backend, set(low), chosen)
@@ -89,12 +105,12 @@ class Meter:
                         )
                         exact.update([] if is_float(want) else [label])
         except (InvalidOption, CannotRun):  # The original ran, so a later op rejects what an engine gave.
-            return Measurement(dict.fromkeys(self._outputs, math.inf), [math.inf] * len(chosen))
+            return Measurement(dict.fromkeys(self._outputs, math.inf), dict.fromkeys(chosen, math.inf))
         shares = {label: rows[:, 0] / (rows[:, 1].sum() or 1) for label, rows in sums.items()}
         errors = {
             label: float(part.sum()) ** (1 if label in exact else 0.5) for label, part in shares.items()
         }
-        by_sample = sum(shares.values(), np.zeros(len(chosen))).tolist()
+        by_sample = dict(zip(chosen, sum(shares.values(), np.zeros(len(chosen))).tolist(), strict=True))
         return Measurement(errors, by_sample, sum(runner.declined for runner in runners))
 
     def _runner(self, number: int, backend: Backend, raised: list[str]) -> TrialRunner:
@@ -105,7 +121,7 @@ class Meter:
             model = engine.model.clone()
             derive(model, engine.recipe(raised), backend)
             # The optimizer could take out a rounding.
-            runner = TrialRunner(model, engine.draft.record.has_validity_flag, optimize=backend == "cpu")
+            runner = TrialRunner(model, engine.has_flag, optimize=backend == "cpu")
             self._runners[number] = key, runner
         runner = self._runners[number][1]
         runner.declined = 0

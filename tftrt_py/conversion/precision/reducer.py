@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import TypeVar
 
 from tftrt_py._proto.engine_pb2 import PrecisionRecipe
 from tftrt_py.conversion.check import Checker
 from tftrt_py.conversion.engines import Draft
-from tftrt_py.conversion.precision.calibration import Extremes, Histograms, Observer, magnitude
+from tftrt_py.conversion.precision.calibration import Histograms, Observer, magnitude
 from tftrt_py.conversion.precision.choices import Choices
 from tftrt_py.conversion.precision.guard import guard
-from tftrt_py.conversion.precision.meter import Meter
+from tftrt_py.conversion.precision.meter import Meter, repeated_signatures
 from tftrt_py.conversion.precision.summary import PrecisionReport, RaisedLayer
 from tftrt_py.conversion.precision.trained import is_fake_quant
 from tftrt_py.conversion.samples import Sample
@@ -25,6 +26,8 @@ from tftrt_py.precision import DEFAULT_TOLERANCES, Backend
 from tftrt_py.rewrite.grouping import matching
 from tftrt_py.rewrite.views import identity_of
 from tftrt_py.tf.model import Model, Rewritten
+
+AnyObserver = TypeVar("AnyObserver", bound=Observer)
 
 _FP32 = PrecisionRecipe(precision="fp32")
 _NO_RANGES = (
@@ -84,7 +87,9 @@ class Reducer:
         rewritten = dataclasses.replace(rewritten, engine_nodes=[rewritten.engine_nodes[n] for n in own])
         engines = [self._start(drafts[number], rewritten) for number in own]
         if checker:
-            self._observe(rewritten, engines, report)
+            repeats = repeated_signatures(checker)
+            self._observe(rewritten, engines, [s for s in self._samples if s.signature.name not in repeats])
+            report.calibration = options.calibration if precision == "int8" else None
         if precision == "int8":
             self._note_missing_ranges(engines, report)
         if checker and outputs:
@@ -124,26 +129,25 @@ class Reducer:
             return ["simulation"]
         return ["cpu"] if options.backend == "cpu" and not options.build_at_runtime else ["cpu", "simulation"]
 
-    def _observe(self, rewritten: Rewritten, engines: Sequence[Choices], report: PrecisionReport) -> None:
-        def stream(observers: Sequence[Observer]) -> None:
-            for _ in run_converted(self._model, rewritten, observers, self._samples):
-                pass
+    def _observe(self, rewritten: Rewritten, engines: Sequence[Choices], samples: Sequence[Sample]) -> None:
+        def stream(observers: list[AnyObserver]) -> list[AnyObserver]:
+            if any(observer.names for observer in observers):
+                for _ in run_converted(self._model, rewritten, observers, samples):
+                    pass
+            return observers
 
-        flags = [engine.draft.record.has_validity_flag for engine in engines]
-        extremes = [
-            Extremes(engine.model.clone(), flag, engine.tensors_to_watch())
-            for engine, flag in zip(engines, flags, strict=True)
+        is_int8, method = self._options.precision == "int8", self._options.calibration
+        if is_int8:
+            for engine, peaks in zip(engines, stream([e.watch_channels() for e in engines]), strict=True):
+                engine.learn_channels(peaks)
+        seen = [
+            {name: bounds for name, bounds in extremes.ranges.items() if magnitude(bounds)}
+            for extremes in stream([engine.watch_extremes() for engine in engines])
         ]
-        stream(extremes)
-        seen = [{name: r for name, r in observer.ranges.items() if magnitude(r)} for observer in extremes]
-        del extremes
-        if report.precision == "int8":
-            report.calibration = self._options.calibration
-        if report.calibration not in (None, "minmax"):
-            histograms = list(map(Histograms, (engine.model.clone() for engine in engines), flags, seen))
-            stream(histograms)
-            for observer in histograms:
-                observer.narrow_ranges(self._options.calibration)
+        if is_int8 and method != "minmax":
+            pairs = zip(engines, seen, strict=True)
+            for histograms in stream([Histograms(e.prepared(), e.has_flag, ranges) for e, ranges in pairs]):
+                histograms.narrow_ranges(method)
         for engine, ranges in zip(engines, seen, strict=True):
             engine.learn(ranges)
 

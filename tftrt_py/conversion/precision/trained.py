@@ -30,7 +30,8 @@ def trained_ranges(segment: Graph, graph: ir.Graph) -> dict[str | None, TensorRa
         if (steps := lowered[node.name]) and (bounds := _range_of(node)):
             bounds.name = str(steps[-1].outputs[0].name)
             inside = {step.outputs[0] for step in steps}
-            reads = {x for step in steps for x in step.inputs if x and array_of(x) is None} - inside
+            reads = {_untransposed(x) for step in steps for x in step.inputs if x and array_of(x) is None}
+            reads -= inside
             if bounds.step and len(reads) == 1:
                 bounds.unrounded = str(reads.pop().name)
             ranges[bounds.name] = bounds
@@ -39,6 +40,12 @@ def trained_ranges(segment: Graph, graph: ir.Graph) -> dict[str | None, TensorRa
             name = str(step.outputs[0].name)
             ranges[name] = TensorRange(name=name, low=bounds.low, high=bounds.high, step=bounds.step)
     return ranges
+
+
+def _untransposed(x: ir.Value) -> ir.Value:
+    while (node := x.producer()) is not None and node.op_type == "Transpose":
+        x = operand(node)
+    return x
 
 
 def _range_of(node: Node) -> TensorRange | None:
