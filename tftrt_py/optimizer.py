@@ -109,9 +109,9 @@ class _Run:
 
     def own(self, name: str, graph_def: GraphDef, fetches: Sequence[str]) -> GraphDef:
         library, graph = Library(graph_def), read_graph(graph_def)
-        _, graph.inputs, nodes = graph_signature(graph, Options.of(**self._options))
-        for node in nodes:
-            keep_fetchable(graph, node)
+        _, graph.inputs, kept = graph_signature(graph, Options.of(**self._options))
+        for fetch in kept:
+            keep_fetchable(graph, fetch)
         _OWN_PASSES[name](graph, library)
         return library.write_graph(graph, keep=())
 
@@ -208,7 +208,7 @@ def _optimize(
             "inputs": [t for t in fed if not find_node(parsed, t).op.startswith("Placeholder")]
         } | options
     if not names:
-        names = tuple(node.name for node in graph_signature(parsed, Options())[2])
+        names = tuple(graph_signature(parsed, Options())[2])
     for name in names:
         find_node(parsed, name)
 

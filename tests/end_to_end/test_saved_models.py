@@ -146,6 +146,13 @@ def test_a_model_saved_with_jit_compile_converts(tmp_path):
     assert_same_answers(source, convert(source)[0], CALL)
 
 
+def test_a_model_with_custom_gradients_loads(tmp_path):
+    module = Dense()
+    module.serve = tf.function(lambda x: {"y": tf.nn.silu(module.forward(x)["y"])}, input_signature=[SPEC])
+    source = save(module, tmp_path / "m")
+    assert_same_answers(source, convert(source)[0], CALL)
+
+
 class Stateful(Dense):
     def __init__(self):
         super().__init__()

@@ -172,12 +172,20 @@ def write_nodes(graph: Graph, graph_def: GraphDef) -> None:
             alias.attr["T"].CopyFrom(types_attr(value.dtype for value in values))
 
 
-def keep_fetchable(graph: Graph, node: Node) -> None:
-    """Makes a node of a top-level graph an output, so that its name outlives every rewrite."""
+def fetchable_outputs(node: Node, asked_for: int = 0) -> list[Value]:
+    """A batch norm's later outputs are scratch for its gradient, which no engine gives."""
+    return node.outputs[:3] if node.op.startswith("FusedBatchNorm") and asked_for < 3 else node.outputs
+
+
+def keep_fetchable(graph: Graph, name: str) -> None:
+    """Makes a node of a top-level graph an output or target, so that its name outlives every rewrite."""
+    node = find_node(graph, name)
     if not node.outputs:
         graph.targets[node] = None
-    elif f"{node.name}:0" not in graph.output_names:
-        for value in node.outputs:
+    for value in fetchable_outputs(node, split_name(name)[1]):
+        if not any(
+            user is graph.sink and graph.output_names[slot] == value.name for user, slot in value.uses
+        ):
             graph.add_output(value, value.name)
 
 

@@ -13,7 +13,7 @@ from tftrt_py._proto.engine_pb2 import EngineRecord
 from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
 from tftrt_py.graph.frames import ALWAYS, context_of, contexts
-from tftrt_py.graph.graphdef import find_node, find_value, keep_fetchable, read_graph
+from tftrt_py.graph.graphdef import fetchable_outputs, find_node, find_value, keep_fetchable, read_graph
 from tftrt_py.graph.ir import Graph, Node, Value, ancestors
 from tftrt_py.graph.library import Library
 from tftrt_py.graph.types import HANDLE_DTYPES
@@ -36,8 +36,8 @@ def embedded_packs(graph_def: GraphDef, attr: str) -> list[Pack]:
     return [Pack.from_bytes(data) for node in nodes if (data := node.attr[attr].s)]
 
 
-def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Value], list[Node]]:
-    """The inputs and outputs that the user named, or else the graph's own, with the fed tensors and fetched nodes."""
+def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Value], list[str]]:
+    """The inputs and outputs that the user named, or else the graph's own, with the fed tensors and the names to keep."""
     if options.outputs:
         fetches = {name: find_node(graph, name) for name in options.outputs}
         outputs = {name: find_value(graph, name).name if n.outputs else n.name for name, n in fetches.items()}
@@ -49,7 +49,7 @@ def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Val
         outputs = {
             value.name: value.name
             for node in fetches.values()
-            for value in node.outputs
+            for value in fetchable_outputs(node)
             if context_of(value, where) == ALWAYS and value.dtype not in HANDLE_DTYPES and not value.is_ref
         }
     named = [find_value(graph, name) for name in options.inputs]
@@ -64,11 +64,20 @@ def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Val
         inputs[name] = Input(
             value.name, value.dtype, value.shape if value.producer.op in _PLACEHOLDERS else None, optional
         )
-    return Signature(SIGNATURE_NAME, inputs, outputs), list(fed), list(fetches.values())
+    return Signature(SIGNATURE_NAME, inputs, outputs), list(fed), list(fetches)
 
 
 def _is_sink(node: Node) -> bool:
     return not node.control_users and not any(value.uses for value in node.outputs)
+
+
+def _setup_ops(graph: Graph) -> list[str]:
+    """Ops such as "init", which callers run by name before they feed anything."""
+    needs_feed: set[Node] = set()
+    for node in graph.order():
+        if node.op == "Placeholder" or not needs_feed.isdisjoint(node.predecessors):
+            needs_feed.add(node)
+    return [node.name for node in graph if not node.outputs and _is_sink(node) and node not in needs_feed]
 
 
 class GraphDefModel(Model):
@@ -84,15 +93,10 @@ class GraphDefModel(Model):
         graph = read_graph(graph_def)
         graph.order()
         signature, graph.inputs, fetches = graph_signature(graph, options)
-        # Ops that set up tables or variables are run by name, although no output needs them.
-        setup = [node for node in graph if _is_sink(node) and not node.outputs and node not in fetches]
-        for node in (*fetches, *setup):
-            keep_fetchable(graph, node)
-        self._startup: list[tuple[str, dict[str, str]]] = [
-            (node.name, {}) for node in graph if node.op.startswith(_TABLE_INITIALIZERS)
-        ]
-        for name, _ in self._startup:
-            keep_fetchable(graph, find_node(graph, name))
+        tables = [node.name for node in graph if node.op.startswith(_TABLE_INITIALIZERS)]
+        self._startup: list[tuple[str, dict[str, str]]] = [(name, {}) for name in tables]
+        for name in (*fetches, *_setup_ops(graph), *tables):
+            keep_fetchable(graph, name)
         inline_calls(graph, self._library)
         self.had_engines |= unwrap_engines(
             graph, stored_weights(BlobSet(*embedded_packs(graph_def, "weights_pack")))

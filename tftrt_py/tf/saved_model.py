@@ -85,6 +85,7 @@ class SavedModel(Model):
             for node_id, node in enumerate(meta.object_graph_def.nodes)
             if node.HasField("constant")
         }
+        self._drop_custom_gradients()
         old_resources = remove_engine_assets(meta, self._objects, graph)
         handles = self._handles_of_objects(graph)
         self.entries = [self._open_top_level(graph, options)]
@@ -99,6 +100,15 @@ class SavedModel(Model):
         self._freeze_functions(old_resources, freezes)
         self._keep_captured_tensors(pinned)
         self._variables.freeze_top_level()
+
+    def _drop_custom_gradients(self) -> None:
+        """They capture tensors from inside the forward functions, which are about to change."""
+        library = self._meta.graph_def.library
+        saved = self._objects.proto.concrete_functions
+        self._objects.remove_functions({g.gradient_func for g in library.registered_gradients} & set(saved))
+        library.ClearField("registered_gradients")
+        nodes = self._objects.proto.nodes
+        self._objects.remove([i for i, node in enumerate(nodes) if node.HasField("captured_tensor")])
 
     def _handles_of_objects(self, graph: Graph) -> dict[Value, int]:
         """What the top-level graph passes to saved functions for the objects that they capture."""
@@ -126,7 +136,7 @@ class SavedModel(Model):
         def call(name: str, feeds: dict[str, str], fetches: Iterable[str]) -> Call:
             fetches = tuple(filter(None, fetches))
             for fetch in fetches:
-                keep_fetchable(graph, find_node(graph, fetch))
+                keep_fetchable(graph, fetch)
             fed = {key: find_value(graph, tensor) for key, tensor in feeds.items() if tensor}
             return Call(
                 name,
@@ -232,7 +242,7 @@ class SavedModel(Model):
         }
         self._objects.remove(self._captured.keys() - needed)
         for node_id in self._captured.keys() & needed:
-            keep_fetchable(self.entries[0].graph, self._captured[node_id])
+            keep_fetchable(self.entries[0].graph, self._captured[node_id].name)
 
     def original(self) -> Program:
         return self._original

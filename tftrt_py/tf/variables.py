@@ -160,7 +160,7 @@ class Variables:
                 variable.initial_value_name,
             )
             for name in filter(None, names):
-                keep_fetchable(graph, find_node(graph, name))
+                keep_fetchable(graph, name)
             return True
 
         edit_variable_defs(self._meta, edit)
