@@ -73,5 +73,5 @@ def test_an_assert_guard_needs_no_if():
 
 
 def test_a_refusal_names_the_node_in_the_branch():
-    case = Case("fft", lambda x, f: tf.cond(f, lambda: tf.abs(tf.signal.rfft(x)), lambda: x), [4], YES)
-    check_refuses(case, r"rfft \(RFFT\) in its body: no lowering rule")
+    case = Case("unique", lambda x, f: tf.cond(f, lambda: tf.unique(x)[0], lambda: x), [4], YES)
+    check_refuses(case, r"Unique \(Unique\) in its body: no lowering rule")

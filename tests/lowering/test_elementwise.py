@@ -36,7 +36,21 @@ def shape_arithmetic(x):
     return tf.reshape(x, [half, -1]), tf.zeros([rows // 2, -rows % 3 + tf.maximum(columns, 1)]) + x[0, 0]
 
 
+def around_powers_of_two():
+    powers = (2.0 ** np.arange(-125, 128)).astype(np.float32)
+    ends = [0, INF, np.finfo(np.float32).max, np.finfo(np.float32).tiny, 0.3, 1e10]
+    sizes = np.concatenate([powers, np.nextafter(powers, 0), np.nextafter(powers, INF), ends])
+    return given([sizes, -sizes])
+
+
+def sign_bit(x):
+    return tf.bitwise.bitwise_and(tf.bitcast(x, tf.int32) if x.dtype.is_floating else x, tf.int32.min) < 0
+
+
 CONVERTS = [
+    Case("bitcast", lambda x: tf.bitcast(x, tf.int32), around_powers_of_two()),
+    Case("sign_bit", sign_bit, given(np.resize([0.0, -0.0, 2, -INF], (2, 5000)))),
+    Case("integer_sign_bit", sign_bit, extremes("int32")),
     Case("corners", each(f"{ANY_FLOAT} {SMALL_FLOAT} Acosh Rint IsNan IsInf IsFinite"), given(CORNERS)),
     Case("acosh", each("Acosh"), Input((2, 3), low=1)),
     *(
@@ -100,6 +114,7 @@ CONVERTS = [
     Case("shape_arithmetic", shape_arithmetic, [4, 3]),
 ]
 HANDS_BACK = [
+    Case("bits_of_nan", sign_bit, given([1, NAN])),
     Case("zero_divisor", each("FloorDiv"), given([4], "int32"), given([0], "int32")),
     Case("quotient_overflows", each("FloorMod"), given([-(2**31)], "int32"), given([-1], "int32")),
     Case("negative_exponent", each("Pow"), given([4], "int32"), given([-1], "int32")),

@@ -1,7 +1,6 @@
-import pytest
 import tensorflow as tf
 
-from tests.harness import Case, Input, check_converts, check_hands_back, check_refuses
+from tests.harness import Case, Input, table
 
 raw = tf.raw_ops
 SIZES = dict(zip("abcde", (2, 3, 4, 5, 6), strict=True))
@@ -16,7 +15,15 @@ def integers(*shape):
     return Input(shape, "int32", -(2**20), 2**20)
 
 
+def quantized(x, y):
+    return raw.BatchMatMulV3(x=x, y=y, Tout=tf.int32, adj_y=True)
+
+
 CONVERTS = [
+    Case("int8", quantized, Input((2, 3, 70), "int8", -128, 128), Input((4, 70), "int8", -128, 128)),
+    Case(
+        "int8_past_float32", quantized, Input((2, 2500), "int8", 120, 128), Input((3, 2500), "int8", 120, 128)
+    ),
     Case(
         "flips",
         lambda x, y: [tf.matmul(x, y, a, b) for a in (False, True) for b in (False, True)],
@@ -38,17 +45,9 @@ REFUSES = [
     (Case("empty", tf.matmul, [2, 0], [0, 3]), "empty"),
     (einsum("a->aa"), "repeated in its output"),
 ]
+HANDS_BACK = [einsum("abc,adc->abd", [1, 3, 4], [2, 5, 4])]  # A label that would broadcast.
 
 
-@pytest.mark.parametrize("case", CONVERTS, ids=str)
-def test_matches_tensorflow(case):
-    check_converts(case)
-
-
-@pytest.mark.parametrize("case, reason", REFUSES, ids=str)
-def test_refuses_with_reason(case, reason):
-    check_refuses(case, reason)
-
-
-def test_hands_back_a_label_that_would_broadcast():
-    check_hands_back(einsum("abc,adc->abd", [1, 3, 4], [2, 5, 4]), dynamic=True)
+@table(CONVERTS, HANDS_BACK, REFUSES)
+def test_rules(check):
+    check()

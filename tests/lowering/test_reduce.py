@@ -66,6 +66,16 @@ def bins(x, weights):
     return tf.math.bincount(x), raw.Bincount(arr=x, size=3, weights=weights), binary
 
 
+def bins_by_row(x, weights):
+    forms = [(tf.zeros([0]), True), (tf.zeros([0]), False), (weights, False)]
+    return [raw.DenseBincount(input=x, size=20, weights=w, binary_output=binary) for w, binary in forms]
+
+
+def mean_in_a_branch(x):
+    rest = x[2:]
+    return tf.cond(x[0, 0] < 9, lambda: tf.reduce_mean(rest, 0), lambda: x[0])
+
+
 CONVERTS = [
     *(Case(f"activations_{t}", activations, Input((3, 4), t, -8, 8)) for t in ("float32", "float16")),
     Case("activation_corners", activations, given([np.nan, np.inf, 0, -100, 100])),
@@ -102,6 +112,7 @@ CONVERTS = [
     *(Case(f"unsorted_{t}", unsorted, Input((6, 2), t)) for t in ("float32", "int64")),
     Case("fed_unsorted", unsorted, [2, 3, 2], given(np.reshape(SHUFFLED_IDS, (2, 3)), "int32")),
     Case("fed_count", unsorted, [6], ints(SHUFFLED_IDS), ints(4)),
+    Case("bincount_by_row", bins_by_row, ints([[1, 4, 1], [0, 30, 19]]), [2, 3]),
     Case("bincount", bins, ints([1, 4, 1, 0]), [4]),
 ]
 HANDS_BACK = [
@@ -110,6 +121,8 @@ HANDS_BACK = [
     Case("nan_argmax", lambda x: tf.argmax(x, 1), WITH_NAN),
     Case("nan_top_k", tf.math.top_k, WITH_NAN),
     Case("mean_of_nothing", lambda x: tf.reduce_mean(x[2:], 0), [2, 3]),
+    Case("mean_of_nothing_later", lambda x: tf.reduce_mean(tf.tanh(x[2:]) + 1, 0), [2, 3]),
+    Case("mean_of_nothing_in_a_branch", mean_in_a_branch, [2, 3]),
     Case("large_sum", tf.reduce_sum, given([2**62, 1], "int64")),
     Case("product_overflows", tf.reduce_prod, ints([2**20, 2**20])),
     Case("bad_label", sparse_loss, [2, 3], ints([3, 0])),

@@ -1,4 +1,5 @@
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
 from tests.harness import Case, Input, check_converts, check_hands_back, given, ints, table_test
 
@@ -23,7 +24,19 @@ def fixed(*shape, dtype="float32"):
 
 
 DUPLICATES = [[1, 2], [0, 0], [1, 2]]
+
+
+def update_slices(x, update, start):
+    return [
+        dynamic_update_slice(x, part, where)
+        for part in (update, update[:, :1])
+        for where in (start, [0, 1, 0])
+    ]
+
+
 CONVERTS = [
+    Case("update_slice", update_slices, [2, 6, 3], [2, 2, 3], ints([0, 3, 0])),
+    Case("update_slice_clamps", update_slices, [3, 6, 4], [2, 2, 3], ints([-1, 9, 1])),
     Case("distinct", every_scatter, [2, 3, 4], ints([[1, 2], [0, 0], [1, 0]]), [3, 4]),
     Case("duplicates", every_scatter, [2, 3, 4], given(DUPLICATES, "int32", dynamic_axes=()), fixed(3, 4)),
     Case(
@@ -53,6 +66,7 @@ CONVERTS = [
     ),
 ]
 HANDS_BACK = [
+    Case("update_too_large", dynamic_update_slice, [2, 3], [3, 3], ints([0, 0])),
     Case("dynamic_duplicates", every_scatter, [2, 3, 4], ints(DUPLICATES), [3, 4]),
     Case("out_of_range", every_scatter, [2, 3, 4], ints([[0, 3]]), [1, 4]),
     Case("not_a_permutation", tf.math.invert_permutation, ints([1, 1, 0])),

@@ -32,7 +32,13 @@ def classic(name, function, *inputs):
     return Case(name, function, *inputs, flavour="classic")
 
 
+def fixed_boxes(count):
+    return Input((count, 4), dynamic_axes=())
+
+
 CONVERTS = [
+    Case("looped", every_version, fixed_boxes(30), scores(30), given(0.2)),
+    Case("looped_ties", every_version, fixed_boxes(5), given([0.7, 0.9, 0.7, 0.9, 0.6]), given(0.0)),
     classic("every_version", every_version, [20, 4], scores(20, dynamic_axes=(0,)), given(0.2)),
     classic("nothing_passes", every_version, [3, 4], given([0.1, 0.1, 0.1]), given(0.2)),
     classic("shared_boxes", combined, Input((2, 9, 1, 4), dynamic_axes=(0, 1)), scores(2, 9, 3)),
@@ -45,7 +51,9 @@ HANDS_BACK = [
 
 
 def test_refuses_on_rtx():
-    check_refuses(Case("rtx", every_version, [5, 4], scores(5), given(0.5)), "RTX has no NonMaxSuppression")
+    check_refuses(
+        Case("rtx", every_version, [300, 4], scores(300), given(0.5)), "RTX has no NonMaxSuppression"
+    )
 
 
 def test_refuses_soft_suppression():

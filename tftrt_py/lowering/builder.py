@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -54,6 +55,14 @@ def describe(value: OnnxValue, dtype: str, shape: Shape) -> OnnxValue:
     return value
 
 
+@dataclass(frozen=True)
+class Complex:
+    """A complex64 tensor, which only the rules that say `takes_complex` can make or read."""
+
+    real: OnnxValue
+    imag: OnnxValue
+
+
 class Mark(NamedTuple):
     """Tells the optimizer that several nodes add up to one op on this input."""
 
@@ -77,6 +86,8 @@ class Builder:
         # Shared with subgraphs, which read every initializer from the main graph's scope.
         self.initializers: dict[Any, OnnxValue] = parent.initializers if parent else {}
         self._numbers: itertools.count[int] = parent._numbers if parent else itertools.count()
+        # Tensors none of whose dynamic dimensions can be 0.
+        self.never_empty: set[Value] = parent.never_empty if parent else set()
         self.parent = parent
         # A subgraph sees the tensors of the graphs around it.
         self._lowered: ChainMap[Value, Lowered] = parent._lowered.new_child() if parent else ChainMap()
@@ -98,6 +109,9 @@ class Builder:
     def has(self, value: Value) -> bool:
         """Whether a tensor that is not one of the node's own inputs can be read."""
         return value in self._lowered
+
+    def may_become_empty(self, value: Value) -> bool:
+        return (value.shape is None or None in value.shape) and value not in self.never_empty
 
     def values(self, values: Iterable[Value]) -> list[Lowered]:
         return [self.value(value) for value in values]

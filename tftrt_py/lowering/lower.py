@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -9,10 +10,12 @@ import onnx_ir as ir
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Graph, Node, Value
+from tftrt_py.graph.types import Shape
 from tftrt_py.lowering.builder import (
     OPSET,
     VALIDITY_OUTPUT,
     Builder,
+    Complex,
     Flavour,
     Lowered,
     describe,
@@ -22,6 +25,12 @@ from tftrt_py.lowering.optimize import optimize
 from tftrt_py.lowering.registry import MAX_RANK, RULES, TENSORS
 from tftrt_py.lowering.tensor_list import stand_in
 
+# Ops whose names start so can make an empty tensor from one that is not. An engine's inputs never are.
+_MAY_EMPTY = re.compile(
+    "Slice|StridedSlice|SplitV|Range|Fill|Tile|BroadcastTo|Where|OneHot|TopK|ScatterNd|DynamicPartition"
+    "|.*Bincount|BatchToSpace|(Stateless)?(If|Case|While)|NonMaxSuppression|TensorList|UnsortedSegment"
+)
+
 
 def why_not_boundary(value: Value) -> str | None:
     """Why the tensor cannot be an input or output of an engine."""
@@ -29,23 +38,24 @@ def why_not_boundary(value: Value) -> str | None:
         return "its TensorList is shared with a node that stays in TensorFlow"
     if value.dtype in ("int16", "uint16"):
         return f"TensorRT has no {value.dtype} inputs or outputs"
-    return _why_not_tensor(value)
+    return _why_not_tensor(value.dtype, value.shape)
 
 
-def _why_not_tensor(value: Value) -> str | None:
-    if value.dtype not in TENSORS:
-        return f"TensorRT has no {value.dtype} tensors"
-    if value.shape is None:
+def _why_not_tensor(dtype: str, shape: Shape) -> str | None:
+    if dtype not in TENSORS:
+        return f"TensorRT has no {dtype} tensors"
+    if shape is None:
         return "the rank of a tensor is unknown (samples would supply it)"
-    if len(value.shape) > MAX_RANK:
+    if len(shape) > MAX_RANK:
         return f"TensorRT takes at most {MAX_RANK} dimensions"
     return None
 
 
-def check_tensors(values: Sequence[Value]) -> None:
+def check_tensors(values: Sequence[Value], takes_complex: bool = False) -> None:
     for value in values:
+        dtype = "float32" if takes_complex and value.dtype == "complex64" else value.dtype
         # A constant may only be read by the rule, and a variant is the rule's own business.
-        if value.dtype != "variant" and (reason := _why_not_tensor(value)):
+        if dtype != "variant" and (reason := _why_not_tensor(dtype, value.shape)):
             raise Unsupported(reason)
 
 
@@ -65,7 +75,7 @@ def lower_node(b: Builder, node: Node, in_body: bool = False) -> None:
     dtype = node.attr("T") or node.attr("dtype")
     if rule.dtypes is not None and dtype not in rule.dtypes:
         raise Unsupported(f"{dtype} is not supported for this op")
-    check_tensors([value for value in node.inputs if not value.is_constant] + used)
+    check_tensors([value for value in node.inputs if not value.is_constant] + used, rule.takes_complex)
     if any(value.facts.guessed for value in used):
         raise Unsupported("the rank of its result depends on the data")
 
@@ -81,6 +91,8 @@ def lower_node(b: Builder, node: Node, in_body: bool = False) -> None:
                 lowered = b.confine(lowered, value.dtype)
             describe(lowered, value.dtype, value.shape)
         b.bind(value, lowered)
+    if not _MAY_EMPTY.match(node.op) and not any(map(b.may_become_empty, node.inputs)):
+        b.never_empty.update(node.outputs)
 
 
 def lower_body(b: Builder, graph: Graph, arguments: Sequence[Lowered]) -> list[Lowered]:
@@ -94,12 +106,16 @@ def lower_body(b: Builder, graph: Graph, arguments: Sequence[Lowered]) -> list[L
 
 
 def why_not(node: Node, flavour: Flavour) -> str | None:
+    _load_rules()
     b = Builder(flavour)
     try:
-        check_tensors([value for value in node.inputs if not value.is_constant] if node.op in RULES else [])
+        if rule := RULES.get(node.op):
+            check_tensors([value for value in node.inputs if not value.is_constant], rule.takes_complex)
         for value in node.inputs:
             if value.dtype == "variant" and node.op in RULES:
                 b.bind(value, stand_in(b, value))
+            elif value.dtype == "complex64":
+                b.bind(value, Complex(b.input("float32", value.shape), b.input("float32", value.shape)))
             elif not value.is_constant:
                 b.bind(value, b.input(value.dtype, value.shape) if value.dtype in TENSORS else None)
         lower_node(b, node)
@@ -111,6 +127,7 @@ def why_not(node: Node, flavour: Flavour) -> str | None:
 def lower_segment(graph: Graph, flavour: Flavour) -> ir.Model:
     """The ONNX model of a segment. Its outputs are the graph's, and then VALIDITY_OUTPUT if it has checks."""
     b = Builder(flavour)
+    b.never_empty.update(graph.inputs)
     inputs = [b.input(value.dtype, value.shape, f"input_{i}") for i, value in enumerate(graph.inputs)]
     arguments = [_argument(b, value, x) for value, x in zip(graph.inputs, inputs, strict=True)]
     results = lower_body(b, graph, arguments)

@@ -30,6 +30,7 @@ F = TypeVar("F", bound=RuleFunction)
 class Rule:
     function: RuleFunction
     dtypes: tuple[str, ...] | None
+    takes_complex: bool = False
 
     @property
     def computes(self) -> bool:
@@ -40,11 +41,11 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def lowers(*ops: str, dtypes: tuple[str, ...] | None) -> Callable[[F], F]:
+def lowers(*ops: str, dtypes: tuple[str, ...] | None, takes_complex: bool = False) -> Callable[[F], F]:
     """Registers a rule. `dtypes` are those that it takes for the op's T; None leaves that to the rule."""
 
     def register(function: F) -> F:
-        RULES.update(dict.fromkeys(ops, Rule(function, dtypes)))
+        RULES.update(dict.fromkeys(ops, Rule(function, dtypes, takes_complex)))
         return function
 
     return register

@@ -13,9 +13,11 @@ from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue
 from tftrt_py.lowering.registry import FLOATS, INTEGERS, NUMBERS, dims, lowers, rank
 from tftrt_py.lowering.rules.shape import transposed
+from tftrt_py.lowering.rules.slice import Cut, sliced
 from tftrt_py.lowering.rules.windows import refuse_empty
 
 _MAX_INTEGER_DEPTH = 64
+_EXACT_INT8_DEPTH = 2**24 // 128**2
 
 # A letter, or the place of an axis that an ellipsis stands for, counted back from its end.
 Label = str | int
@@ -23,10 +25,11 @@ Label = str | int
 
 @lowers("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", dtypes=None)
 def matmul(b: Builder, node: Node) -> OnnxValue:
-    """For integers, the summed axis must be static and at most 64 long."""
+    """For integers, the summed axis must be static, and at most 64 long unless they are int8."""
     left, right = node.inputs
     dtype = node.outputs[0].dtype
-    if dtype not in NUMBERS or {left.dtype, right.dtype} != {dtype}:
+    is_quantized = (left.dtype, right.dtype, dtype) == ("int8", "int8", "int32")
+    if not is_quantized and (dtype not in NUMBERS or {left.dtype, right.dtype} != {dtype}):
         raise Unsupported(f"a {dtype} product of {left.dtype} and {right.dtype} is not supported")
     refuse_empty(node)
     flips = [
@@ -36,21 +39,47 @@ def matmul(b: Builder, node: Node) -> OnnxValue:
     if node.op == "BatchMatMul":  # The first version does not broadcast.
         for axis in range(rank(left) - 2):
             _require_equal(b, (left, axis), (right, axis))
+    x, y = (b.cast(b.value(v), "float32") if is_quantized else b.value(v) for v in node.inputs)
     x, y = (
-        transposed(b, b.value(v), [*range(rank(v) - 2), rank(v) - 1, rank(v) - 2]) if flip else b.value(v)
-        for v, flip in zip(node.inputs, flips, strict=True)
+        transposed(b, z, [*range(rank(v) - 2), rank(v) - 1, rank(v) - 2]) if flip else z
+        for z, v, flip in zip((x, y), node.inputs, flips, strict=True)
     )
     if dtype in INTEGERS:
-        return _integer_product(b, x, y, (left, -2 if flips[0] else -1), (right, -1 if flips[1] else -2))
+        product = _int8_product if is_quantized else _integer_product
+        return product(b, x, y, (left, -2 if flips[0] else -1), (right, -1 if flips[1] else -2))
     return b.confine(b.op("MatMul", x, y), dtype)
+
+
+def _depth(b: Builder, summed: Sequence[tuple[Value, int]]) -> int:
+    """The length of the summed axis, or 0 if it is dynamic."""
+    _require_equal(b, *summed)
+    return max(dims(value)[axis] or 0 for value, axis in summed)
+
+
+def _int8_product(b: Builder, x: OnnxValue, y: OnnxValue, *summed: tuple[Value, int]) -> OnnxValue:
+    """In float32, over runs that are short enough for it to be exact."""
+    depth = _depth(b, summed)
+    if not depth:
+        raise Unsupported("an integer product must sum over a static axis")
+
+    def run(z: OnnxValue, axis: int, start: int) -> OnnxValue:
+        return sliced(
+            b, z, [Cut(axis, start, start + _EXACT_INT8_DEPTH)] if depth > _EXACT_INT8_DEPTH else []
+        )
+
+    across, down = rank(summed[0][0]) - 1, rank(summed[1][0]) - 2
+    terms = [
+        b.cast(b.op("MatMul", run(x, across, start), run(y, down, start)), "int32")
+        for start in range(0, depth, _EXACT_INT8_DEPTH)
+    ]
+    return functools.reduce(lambda total, term: b.op("Add", total, term), terms)
 
 
 def _integer_product(b: Builder, x: OnnxValue, y: OnnxValue, *summed: tuple[Value, int]) -> OnnxValue:
     """TensorRT has no integer MatMul. A sum of outer products is exact, and wraps as TensorFlow does."""
-    depth = max(dims(value)[axis] or 0 for value, axis in summed)
+    depth = _depth(b, summed)
     if not 0 < depth <= _MAX_INTEGER_DEPTH:
         raise Unsupported(f"an integer product must sum over a static axis of at most {_MAX_INTEGER_DEPTH}")
-    _require_equal(b, *summed)
     terms = [
         b.op("Mul", b.op("Gather", x, b.int64s([k]), axis=-1), b.op("Gather", y, b.int64s([k]), axis=-2))
         for k in range(depth)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
 from tftrt_py.errors import Unsupported
@@ -13,25 +11,8 @@ from tftrt_py.lowering.registry import FLOATS, INTEGERS, dims, lowers, rank, req
 from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS, apply, as_float32, clamp, from_float32
 
-# Ops whose names start so can make an empty tensor from one that is not. An engine's inputs never are.
-_MAY_EMPTY = re.compile(
-    "Slice|StridedSlice|SplitV|Range|Fill|Tile|BroadcastTo|Where|OneHot|TopK|ScatterNd|DynamicPartition"
-    "|.*Bincount|BatchToSpace|(Stateless)?(If|Case|While)|NonMaxSuppression|TensorList|UnsortedSegment"
-)
 # ONNX Runtime sums and multiplies integers in float64, and saturates where TensorFlow wraps.
 _EXACT_BELOW = {"int32": 2**31 - 1, "int64": 2**52}
-
-
-def _may_be_empty(value: Value) -> bool:
-    pending, seen = [value], {value}
-    while pending:
-        node = pending.pop().producer
-        if _MAY_EMPTY.match(node.op):
-            return True
-        sources = {x for x in node.inputs if x not in seen and (x.shape is None or None in x.shape)}
-        seen |= sources
-        pending += sources
-    return False
 
 
 def require_entries(b: Builder, value: Value, axes: list[int]) -> None:
@@ -40,7 +21,7 @@ def require_entries(b: Builder, value: Value, axes: list[int]) -> None:
     if any(sizes[axis] == 0 for axis in axes):
         raise Unsupported("it reduces an empty axis")
     dynamic = [axis for axis in axes if sizes[axis] is None]
-    if dynamic and _may_be_empty(value):
+    if dynamic and b.may_become_empty(value):
         b.require(apply(b, "Greater", b.vector([b.dim(value, axis) for axis in dynamic]), 0, dtype="int64"))
 
 

@@ -99,6 +99,27 @@ def tensor_scatter(b: Builder, node: Node) -> OnnxValue:
     )
 
 
+@lowers("XlaDynamicUpdateSlice", dtypes=TENSORS)
+def update_slice(b: Builder, node: Node) -> OnnxValue:
+    # Masks and gathers, so that no shape depends on where the update goes.
+    x, update, starts = node.inputs
+    sym.require(
+        b, rank(x) == rank(update) and dims(starts) == (rank(x),), "the ranks of its inputs do not match"
+    )
+    spread, inside = b.value(update), True
+    for axis, start in enumerate(sym.entries(b, starts)):
+        size, length = sym.size_of(b, x, axis), sym.size_of(b, update, axis)
+        sym.require(b, (length > 0) & (length <= size), "the update is empty or does not fit")
+        if sym.equal(size, length) is True:
+            continue
+        position = sym.arange(b, size) - sym.clamp(start, 0, size - length)
+        nearest = sym.clamp(position, 0, length - 1)
+        inside = inside & sym.trailing(sym.equal(nearest, position), rank(x) - 1 - axis)
+        if not sym.is_exactly(length, 1):
+            spread = taken(b, spread, nearest, axis)
+    return chosen(b, inside, spread, b.value(x), x.dtype)
+
+
 @lowers("SparseTensorDenseAdd", dtypes=NUMBERS)
 def sparse_tensor_dense_add(b: Builder, node: Node) -> OnnxValue:
     indices, values, shape, dense = node.inputs

@@ -33,10 +33,13 @@ def _affordable(b: Builder, count: Operand, data: Value) -> Operand:
     return sym.minimum(count, room)
 
 
-def _members(b: Builder, ids: Value, count: Operand) -> OnnxValue:
-    """Whether each row is in each segment, as [segments, rows]."""
-    row = b.op("Reshape", b.indices(ids), b.int64s([1, -1]))
-    return b.op("Equal", sym.tensor(b, sym.trailing(sym.arange(b, count))), row)
+def _members(b: Builder, ids: OnnxValue, count: Operand) -> OnnxValue:
+    """For ids of [..., 1, rows], whether each row is in each segment, as [..., segments, rows]."""
+    return b.op("Equal", sym.tensor(b, sym.trailing(sym.arange(b, count))), ids)
+
+
+def _as_row(b: Builder, x: OnnxValue) -> OnnxValue:
+    return b.op("Reshape", x, b.int64s([1, -1]))
 
 
 def _row_table(ids: np.ndarray, count: int) -> np.ndarray:
@@ -70,7 +73,7 @@ def _combine(b: Builder, node: Node, kind: str, count: Operand) -> tuple[OnnxVal
         members = b.constant(table >= 0, "bool")
         rows = b.op("Gather", rows, b.constant(table.clip(0), "int64"))
     else:
-        members = _members(b, ids, _affordable(b, count, data))
+        members = _members(b, _as_row(b, b.indices(ids)), _affordable(b, count, data))
         rows = unsqueeze(b, rows, [0])
     members = unsqueeze(b, members, range(2, 2 + len(inner)))
     kept = apply(b, "Where", members, rows, of_nothing(kind, data.dtype), dtype=data.dtype)
@@ -113,18 +116,26 @@ def sorted_segments(b: Builder, node: Node) -> OnnxValue:
 
 @lowers("Bincount", "DenseBincount", dtypes=_DTYPES)
 def bincount(b: Builder, node: Node) -> OnnxValue:
-    """With few bins or little data. DenseBincount only of a vector."""
+    """With few bins or little data. For a matrix, up to 1024 bins."""
     values, size, weights = node.inputs
     dtype = node.attr("T")
-    sym.require(b, node.op == "Bincount" or rank(values) == 1, "its input is not a vector")
+    by_row = node.op == "DenseBincount" and rank(values) == 2
+    sym.require(b, node.op == "Bincount" or rank(values) in (1, 2), "its input is not a vector or matrix")
     sym.require(b, 0 not in dims(values), "its input is empty")
     sym.require(b, sym.integers(b, values) >= 0, "a value is negative")
     [count] = sym.entries(b, size)
-    members = _members(b, values, _affordable(b, count, values))
+    # A row is one example's ids, which are few, and the result already has an entry for each bin.
+    if not (by_row and sym.is_known(count) and 0 <= count <= _LEAST_ROOM):
+        count = _affordable(b, count, values)
+
+    def rows(x: OnnxValue) -> OnnxValue:
+        return unsqueeze(b, x, [1]) if by_row else _as_row(b, x)
+
+    members, axis = _members(b, rows(b.indices(values)), count), 1 + by_row
     if 0 in dims(weights) or node.attr("binary_output"):
-        terms = b.cast(members, dtype)
-        kind = "Max" if node.attr("binary_output") else "Sum"
-        return b.op(f"Reduce{kind}", terms, b.int64s([1]), keepdims=0)
+        total = b.op("ReduceSum", b.cast(members, dtype), b.int64s([axis]), keepdims=0)
+        return apply(b, "Min", total, 1, dtype=dtype) if node.attr("binary_output") else total
     sym.require_same_sizes(b, sym.sizes_of(b, values), sym.sizes_of(b, weights))
-    row = b.op("Reshape", b.value(weights), b.int64s([1, -1]))
-    return reduced(b, "Sum", apply(b, "Where", members, row, 0, dtype=dtype), [1], dtype)
+    return reduced(
+        b, "Sum", apply(b, "Where", members, rows(b.value(weights)), 0, dtype=dtype), [axis], dtype
+    )

@@ -54,7 +54,7 @@ def expm1(b: Builder, x: OnnxValue) -> OnnxValue:
     return _near_zero(b, x, series, apply(b, "Sub", b.op("Exp", x), 1))
 
 
-def _has_minus_sign(b: Builder, x: OnnxValue) -> OnnxValue:
+def has_minus_sign(b: Builder, x: OnnxValue) -> OnnxValue:
     """True for -0.0 too, whose reciprocal is negative."""
     return apply(b, "Less", b.op("Add", x, b.op("Reciprocal", x)), 0)
 
@@ -65,8 +65,8 @@ def atan2(b: Builder, y: OnnxValue, x: OnnxValue) -> OnnxValue:
     # The quotient of two zeros or of two infinities is not a number.
     diagonal = b.op("Where", b.op("Equal", height, width), b.op("Sign", height), b.op("Div", height, width))
     angle = b.op("Atan", diagonal)
-    angle = b.op("Where", _has_minus_sign(b, x), apply(b, "Sub", math.pi, angle), angle)
-    return b.op("Mul", angle, apply(b, "Where", _has_minus_sign(b, y), -1, 1))
+    angle = b.op("Where", has_minus_sign(b, x), apply(b, "Sub", math.pi, angle), angle)
+    return b.op("Mul", angle, apply(b, "Where", has_minus_sign(b, y), -1, 1))
 
 
 def _times_or_zero(b: Builder, op: str, x: OnnxValue, y: OnnxValue) -> OnnxValue:

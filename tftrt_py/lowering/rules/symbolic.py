@@ -23,6 +23,7 @@ from tftrt_py.lowering.registry import INTEGERS, dims, require_constant
 Operand = Any
 
 _ENTRIES = "tftrt.entries"
+_READS_NON_INTEGERS = "tftrt.reads_non_integers"
 _MAX_TRACKED_ENTRIES = 16
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
@@ -181,17 +182,22 @@ def as_size(x: Operand) -> Operand:
 
 
 def _reads_non_integers(x: OnnxValue) -> bool:
-    pending, seen = [x], {x}
+    """The answer is noted on every value on the way, so that no part of the graph is walked twice."""
+    pending = [x]
     while pending:
         value = pending.pop()
+        if _READS_NON_INTEGERS in value.meta:
+            continue
         if (producer := value.producer()) is None:
-            if value.const_value is None and value.dtype not in list(map(onnx_dtype, INTEGERS)):
-                return True
-        elif producer.op_type not in ("Shape", "CumSum"):
-            fresh = {source for source in producer.inputs if source is not None} - seen
-            seen |= fresh
-            pending += fresh
-    return False
+            is_integer = value.dtype in list(map(onnx_dtype, INTEGERS))
+            value.meta[_READS_NON_INTEGERS] = value.const_value is None and not is_integer
+            continue
+        sources = [] if producer.op_type in ("Shape", "CumSum") else list(filter(None, producer.inputs))
+        if unsettled := [source for source in sources if _READS_NON_INTEGERS not in source.meta]:
+            pending += [value, *unsettled]
+        else:
+            value.meta[_READS_NON_INTEGERS] = any(source.meta[_READS_NON_INTEGERS] for source in sources)
+    return x.meta[_READS_NON_INTEGERS]
 
 
 def unary(op: str, x: Operand) -> Operand:
