@@ -44,6 +44,7 @@ def branch(x):
     return tf.cond(tf.reduce_sum(x * x) > 0, lambda: x @ W, lambda: tf.nn.relu(x @ V)) @ V
 
 
+IMAGES = Input((2, 8, 8, 4), dynamic_axes=(0,))
 NEAR_300 = Input((4, 32), low=299, high=301)
 # Its second row is masked throughout, where an infinite mask would give NaN.
 MASK = Input((2, 1, 5), "int32", data=[[[1, 1, 1, 0, 0]], [[0] * 5]])
@@ -59,7 +60,10 @@ CASES = [
     Case("tiny_factor", lambda x: (tf.tanh(x @ V) @ W * 1e-9) @ V, [4, 32]),
     Case("huge_weights", lambda x: (x @ W) @ (V * 1e7), [4, 32]),
     Case("embedding", lambda ids: tf.gather(TABLE, ids) @ W, Input((3, 4), "int32", 0, 200)),
-    Case("convolutions", convolutions, Input((2, 8, 8, 4), dynamic_axes=(0,))),
+    Case("convolutions", convolutions, IMAGES),
+    Case(
+        "upsampling", lambda x: tf.nn.conv2d_transpose(convolutions(x)[0], KERNEL, [2, 16, 16, 4], 2), IMAGES
+    ),
     Case("loop", loop, [3, 32]),
     Case("branch", branch, [3, 32]),
 ]

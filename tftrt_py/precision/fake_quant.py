@@ -7,7 +7,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from tftrt_py.precision.edit import Editor, array_of, operand
-from tftrt_py.precision.grids import Ranges, int8_layers, is_move
+from tftrt_py.precision.grids import Ranges, int8_layers, origins
 
 
 def skip_fake_quant(model: ir.Model, kept: Collection[str], ranges: Ranges) -> None:
@@ -17,9 +17,8 @@ def skip_fake_quant(model: ir.Model, kept: Collection[str], ranges: Ranges) -> N
     values = {x.name: x for node in graph for x in node.inputs if x is not None}
     results = {}
     for layer in int8_layers(graph, kept):
-        x = operand(layer)
-        while (producer := x.producer()) is not None and is_move(producer):
-            x = operand(producer)
+        x = origins(operand(layer))[-1]
+        producer = x.producer()
         if producer and producer.name not in kept and x.name in ranges and ranges[x.name].unrounded:
             results[x] = ranges[x.name]
     for result, bounds in results.items():

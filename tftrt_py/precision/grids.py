@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py._proto.engine_pb2 import TensorRange
-from tftrt_py.precision.edit import array_of
+from tftrt_py.precision.edit import array_of, operand
 
 Ranges = Mapping[str | None, TensorRange]  # By tensor name.
 
@@ -41,6 +41,14 @@ def is_move(node: ir.Node) -> bool:
         filler = array_of(node.inputs[2])
         return filler is not None and not filler.any()
     return node.op_type in _MOVES and len(node.outputs) == 1
+
+
+def origins(x: ir.Value) -> list[ir.Value]:
+    """The tensor, and those before it that are only moved to make it."""
+    found = [x]
+    while (producer := found[-1].producer()) is not None and is_move(producer):
+        found.append(operand(producer))
+    return found
 
 
 def signed_scale(bounds: TensorRange) -> float:

@@ -28,6 +28,8 @@ _LIGHT = _SQUASHING.union(
     ("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 _BOUNDED = {*_SQUASHING, "Cos", "Sin", "InstanceNormalization", "LayerNormalization"}
+# What TensorRT lacks in each type.
+_UNBUILDABLE = {ir.DataType.FLOAT16: (), ir.DataType.BFLOAT16: ("ConvTranspose", "HardSwish")}
 # Beside a larger constant, fp16 has no digits left after the point.
 _LARGE = 1024.0
 _SMALLEST_TABLE = 4096
@@ -62,7 +64,7 @@ def choose_half(graph: ir.Graph, dtype: ir.DataType, kept: Collection[str]) -> H
         ]
         inputs = [operand(node, slot) for slot in slots]
         need = max((needs.get(x, _Need.NOTHING) for x in inputs), default=_Need.NOTHING)
-        is_free, is_layer = node.name not in kept, _is_layer(node)
+        is_free, is_layer = node.name not in kept and node.op_type not in _UNBUILDABLE[dtype], _is_layer(node)
         if is_layer:
             own = _constant_need(node, inputs, limits)
             is_low = is_free and need < _Need.RANGE and not own

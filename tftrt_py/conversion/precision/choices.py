@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from tftrt_py._proto.engine_pb2 import PrecisionRecipe, TensorRange
 from tftrt_py.conversion.engines import Draft
-from tftrt_py.conversion.precision.calibration import ChannelPeaks, Extremes, magnitude
+from tftrt_py.conversion.precision.calibration import ChannelPeaks, Extremes, Histograms, magnitude
 from tftrt_py.conversion.precision.trained import trained_ranges
 from tftrt_py.graph.ir import Node
 from tftrt_py.lowering.builder import source_of
 from tftrt_py.precision import prepare_for_int8
 from tftrt_py.precision.edit import operand, walk
-from tftrt_py.precision.grids import int8_layers
+from tftrt_py.precision.grids import int8_layers, origins
 from tftrt_py.precision.half_choice import HALF_TYPES, choose_half
 from tftrt_py.precision.int8_cpu import cpu_sites
 from tftrt_py.precision.int8_tensorrt import tensorrt_sites
@@ -108,6 +108,13 @@ class Choices:
             values = [x for tensors in self._half_tensors().values() for x in tensors]
         trained = {name for name, bounds in self.ranges.items() if magnitude(bounds)}
         return Extremes(model, self.has_flag, {str(x.name) for x in values if x.name not in trained})
+
+    def watch_histograms(self, seen: dict[str, TensorRange], method: str) -> Histograms:
+        model = self.prepared()
+        # A transformer's outliers carry meaning, which their small share of the squared error does not show.
+        products = [n for n in int8_layers(model.graph) if method == "mse" and n.op_type == "MatMul"]
+        whole = {x.name for layer in products for x in origins(operand(layer))}
+        return Histograms(model, self.has_flag, {name: seen[name] for name in seen if name not in whole})
 
     def learn(self, seen: dict[str, TensorRange]) -> None:
         """Takes the ranges that the samples gave to the tensors that were not all zeros."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import gc
 import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -83,6 +84,7 @@ class Meter:
         key = (backend if low else None, frozenset(low), chosen)
         if key not in self._known:
             found = self._run(backend, set(low), chosen)
+            gc.collect(0)  # A conversion pauses the collector, and each trial leaves cyclic graphs behind.
             if low and found.declined and found.declined > self.measure(backend, (), chosen).declined:
                 found.errors = dict.fromkeys(self._outputs, math.inf)
             self._known[key] = found

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tftrt_py._proto.engine_pb2 import PrecisionRecipe
 from tftrt_py.conversion.check import Checker
 from tftrt_py.conversion.engines import Draft
-from tftrt_py.conversion.precision.calibration import Histograms, Observer, magnitude
+from tftrt_py.conversion.precision.calibration import Observer, magnitude
 from tftrt_py.conversion.precision.choices import Choices
 from tftrt_py.conversion.precision.guard import guard
 from tftrt_py.conversion.precision.meter import Meter, repeated_signatures
@@ -25,6 +25,7 @@ from tftrt_py.options import Options
 from tftrt_py.precision import DEFAULT_TOLERANCES, Backend
 from tftrt_py.rewrite.grouping import matching
 from tftrt_py.rewrite.views import identity_of
+from tftrt_py.runtime.graphs import drop_weights
 from tftrt_py.tf.model import Model, Rewritten
 
 AnyObserver = TypeVar("AnyObserver", bound=Observer)
@@ -101,6 +102,7 @@ class Reducer:
             )
         for engine in engines:
             self._finish(engine, report)
+            drop_weights(engine.model)
         for draft, twin in twins.items():
             self._set_recipe(draft, _FP32 if draft in self._unbuildable else self._recipes[twin])
         return report
@@ -146,7 +148,7 @@ class Reducer:
         ]
         if is_int8 and method != "minmax":
             pairs = zip(engines, seen, strict=True)
-            for histograms in stream([Histograms(e.prepared(), e.has_flag, ranges) for e, ranges in pairs]):
+            for histograms in stream([e.watch_histograms(ranges, method) for e, ranges in pairs]):
                 histograms.narrow_ranges(method)
         for engine, ranges in zip(engines, seen, strict=True):
             engine.learn(ranges)

@@ -9,6 +9,7 @@ from tftrt_py.conversion.check import cpu_host
 from tftrt_py.runtime import reasons
 from tftrt_py.runtime.cpu import CpuEngine
 from tftrt_py.runtime.engine import Allocate
+from tftrt_py.runtime.graphs import drop_weights
 from tftrt_py.runtime.reasons import Declined
 
 
@@ -17,6 +18,7 @@ class TrialRunner:
 
     def __init__(self, model: ir.Model, has_flag: bool, optimize: bool = True) -> None:
         self._engine = CpuEngine(model, cpu_host().threads, optimize=optimize)
+        drop_weights(model)
         self._has_flag = has_flag
         self.declined = 0
 
