@@ -43,6 +43,9 @@ class SimulatedDriver:
     def cuCtxPopCurrent(self):
         self._thread.depth -= 1
 
+    def cuCtxGetCurrent(self):
+        return OK, getattr(self._thread, "depth", 0)
+
     def cuMemGetInfo(self):
         return OK, self._capacity - sum(map(len, list(self._device.values()))), self._capacity
 
@@ -81,16 +84,11 @@ class SimulatedDriver:
             self._streams[stream].pop(0)()
         return (OK,)
 
-    def _is_pinned(self, address):
-        return any(start <= address < start + len(block) for start, block in list(self._pinned.items()))
-
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
-        if not self._is_pinned(source):  # The driver copies pageable memory before it returns.
-            source = ctypes.string_at(source, size)
+        """Reads even pageable memory late: the driver does not promise to copy it before it returns."""
         return self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
-    def cuMemcpyDtoHAsync(self, target, source, size, stream):
-        return self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
 
     def cuStreamBeginCapture(self, stream, mode):
         self._captures[stream] = []

@@ -8,6 +8,7 @@ import enum
 import json
 import math
 import types
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -83,7 +84,8 @@ class StandIn:
     EngineValidity = Validity
     ExecutionContextAllocationStrategy = enum.Enum("Strategy", "STATIC USER_MANAGED")
     CudaGraphStrategy = enum.Enum("Graphs", "DISABLED WHOLE_GRAPH_CAPTURE")
-    ILogger = IOutputAllocator = type("Base", (), {})
+    IErrorRecorder = IOutputAllocator = type("Base", (), {})
+    Logger = enum.Enum("Logger", "INTERNAL_ERROR")
 
     def __init__(self, gpu, scale):
         self.gpu, self.scale = gpu, scale
@@ -93,6 +95,15 @@ class StandIn:
         self.refusal_bits = 0
         self.context_limit = math.inf
         self.during_execute = lambda: None
+        self.starts = self.shares_profiles = True
+        self.released = []  # Each object's kind, and whether a CUDA context was current.
+
+    def watch(self, thing, kind):
+        def note(driver, released):
+            released.append((kind, bool(int(driver.cuCtxGetCurrent()[1]))))
+
+        weakref.finalize(thing, note, cuda.driver, self.released).atexit = False
+        return thing
 
     def engine(self, kind="plain", *, dynamic=(1, 2, 8), precision="fp32", **behaviour):
         """A record that doubles its input, with a stored plan, and its blobs."""
@@ -119,21 +130,33 @@ class StandIn:
         return plan, memoryview(data)
 
     def Runtime(self, logger):
-        def deserialize(data):
-            self.events["load"] += 1
-            description = json.loads(bytes(data))
-            return None if description.get("unloadable") else _Engine(self, description)
+        if not self.starts:
+            raise TypeError("pybind11::init(): factory function returned nullptr")
+        return self.watch(_Runtime(self), "runtime")
 
-        validity = Validity.INVALID if self.refusal_bits else Validity.VALID
-        return types.SimpleNamespace(
-            deserialize_cuda_engine=deserialize,
-            engine_header_size=8,
-            get_engine_validity=lambda header: (validity, self.refusal_bits),
-        )
+
+class _Runtime:
+    engine_header_size = 8
+
+    def __init__(self, trt):
+        self._trt = trt
+
+    def deserialize_cuda_engine(self, data):
+        self._trt.events["load"] += 1
+        description = json.loads(bytes(data))
+        if description.get("unloadable"):
+            return None
+        return self._trt.watch(_Engine(self._trt, description, self.error_recorder), "engine")
+
+    def get_engine_validity(self, header):
+        return Validity.INVALID if self._trt.refusal_bits else Validity.VALID, self._trt.refusal_bits
 
 
 class _Engine:
-    def __init__(self, trt, description):
+    device_memory_size_v2 = 1 << 20
+
+    def __init__(self, trt, description, recorder):
+        self.recorder, self.profiles_in_use = recorder, weakref.WeakValueDictionary()
         self.trt, self.description, self.kind = trt, description, description["kind"]
         self._shapes = {"x": (-1, 4), "y": (-1, 4)}
         if self.kind != "plain":
@@ -148,9 +171,13 @@ class _Engine:
     def get_tensor_location(self, name):
         return Location.HOST if (name, self.kind) == ("n", "reshape") else Location.DEVICE
 
+    def is_shape_inference_io(self, name):
+        return self.get_tensor_location(name) == Location.HOST
+
     def create_runtime_config(self):
+        events = self.trt.events
         kernels = types.SimpleNamespace(
-            serialize=lambda: b"kernels", deserialize=lambda saved: self.trt.events.update([bytes(saved)])
+            serialize=lambda: b"kernels", deserialize=lambda saved: events.update([bytes(saved)])
         )
         return types.SimpleNamespace(
             set_execution_context_allocation_strategy=lambda strategy: None,
@@ -162,7 +189,7 @@ class _Engine:
         if self.trt.events["context"] >= self.trt.context_limit:
             return None
         self.trt.events["context"] += 1
-        return _Context(self)
+        return self.trt.watch(_Context(self), "context")
 
 
 class _Context:
@@ -171,16 +198,20 @@ class _Context:
         self._addresses, self._shapes = {}, {}
 
     def set_optimization_profile_async(self, index, stream):
+        if not self._trt.shares_profiles and self._engine.profiles_in_use.setdefault(index, self) is not self:
+            raise RuntimeError("Error in set optimization profile async.")
         self._trt.events[f"profile {index}"] += 1
         return True
 
     def set_input_shape(self, name, shape):
+        if not self._trt.shares_profiles and self not in self._engine.profiles_in_use.values():
+            return False
         self._shapes[name] = shape
         return True
 
     def set_tensor_address(self, name, address):
         self._addresses[name] = address
-        return address and (self._engine.get_tensor_location(name) == Location.HOST or address % 256 == 0)
+        return address > 0 and address % 256 == 0
 
     def set_output_allocator(self, name, allocator):
         self._allocator = allocator
@@ -198,17 +229,24 @@ class _Context:
         return self._shapes[name]
 
     def update_device_memory_size_for_shapes(self):
+        return 0 if self._description.get("unknown_scratch") else self._scratch_needed()
+
+    def _scratch_needed(self):
         return (
             4 * math.prod(self._shapes["x"])
             + self._description.get("scratch_a_row", 0) * self._shapes["x"][0]
         )
 
     def set_device_memory(self, address, size):
-        self._scratch = address
+        self._scratch, self._scratch_size = address, size
 
     def execute_async_v3(self, stream):
         self._trt.events["execute"] += 1
         self._trt.during_execute()
+        error = self._description.get("error")
+        if error or self._scratch_size < self._scratch_needed():
+            self._engine.recorder.report_error(None, error or "too little scratch memory")
+            return False
         count, target = math.prod(self._shapes["x"]), self._addresses.get("y")
         if self._description.get("waits") and cuda.driver.cuStreamSynchronize(stream)[0]:
             return False

@@ -12,7 +12,7 @@ import pytest
 from tests.runtime.models import WEIGHT, dense, model_of, stored
 from tftrt_py._proto.engine_pb2 import Range
 from tftrt_py.errors import BuildError, InvalidOption
-from tftrt_py.runtime import build
+from tftrt_py.runtime import build, trt_log
 from tftrt_py.runtime.pack import Pack, digest_of, write_pack
 
 pytestmark = pytest.mark.skipif(
@@ -109,3 +109,10 @@ def test_compute_capabilities():
         build.parse_compute_capabilities(["90"])
     with pytest.raises(InvalidOption, match="not a compute capability"):
         build.parse_compute_capabilities(["ampere"])
+
+
+def test_runtime_hands_on_tensorrts_errors_and_prints_none(capfd):
+    runtime = trt_log.create_runtime(pytest.importorskip("tensorrt_rtx"))
+    assert runtime.deserialize_cuda_engine(memoryview(bytes(100))) is None
+    assert "Serialization" in trt_log.take_errors()
+    assert "Serialization" not in "".join(capfd.readouterr())

@@ -152,6 +152,50 @@ def test_unloading_returns_all_gpu_memory(trt, closed):
     del probe
 
 
+@pytest.mark.parametrize("flavour", ["classic", "rtx"])
+def test_dropped_engine_frees_tensorrts_objects_in_order_on_their_device(trt, flavour):
+    trt.flavour = flavour
+    held = [Engine(*trt.engine())]
+    doubles(held[0], 2)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(held.clear).result()
+    assert trt.released == [("context", True), ("engine", True), ("runtime", True)]
+
+
+def test_profile_that_cannot_be_shared_is_served_by_one_context(trt):
+    trt.shares_profiles = False
+    engine = Engine(*trt.engine())
+    for call in range(12):
+        doubles(engine, call // 4 + 1, call)
+    assert trt.events["profile 0"] == 1
+
+
+def test_unknown_scratch_size_gets_the_largest(trt):
+    doubles(Engine(*trt.engine(unknown_scratch=True)), 2)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        ("Error Code 2: OutOfMemory (Requested size was 8 bytes.)", reasons.OUT_OF_MEMORY),
+        ("Error Code 1: Myelin (CUDA error 2 loading a module.)", reasons.OUT_OF_MEMORY),
+        ("Error Code 1: Myelin (CUDA error 209 loading a module.)", reasons.BACKEND_FAILED),
+    ],
+)
+def test_failed_execution_is_explained(trt, caplog, error, reason):
+    with pytest.raises(Fallback, match=reason):
+        Engine(*trt.engine(error=error)).run([floats(2, 4)])
+    assert error in caplog.text
+
+
+def test_copy_of_a_strided_input_outlives_its_upload(trt):
+    engine, litter = Engine(*trt.engine(dynamic=ANY_ROWS)), []
+    trt.during_execute = lambda: litter.append(np.ones((20_000, 4), np.float32))
+    for seed in range(2):
+        x = floats(4, 20_000, seed=seed).T
+        np.testing.assert_array_equal(engine.run([x])[0], 2 * x)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("trt", ["gpu"], indirect=True)
 def test_leaves_the_threads_cuda_context_as_it_was(trt):

@@ -1,11 +1,13 @@
 """Which plan runs: foreign and damaged plans, run-time builds, verdicts and the cache. On the stand-in."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 from tests.runtime.models import floats
 from tftrt_py.errors import BuildError, Fallback
-from tftrt_py.runtime import reasons, settings, stats
+from tftrt_py.runtime import gpus, reasons, settings, stats
 from tftrt_py.runtime.engine import Engine, Host, choose_backend
 from tftrt_py.runtime.pack import BlobSet
 
@@ -99,6 +101,17 @@ def test_damaged_plan_with_builds_off_goes_to_the_next_backend(trt):
 def test_plan_that_tensorrt_cannot_load_is_replaced(trt):
     assert backend_for(Engine(*trt.engine(unloadable=True))) == "tensorrt"
     assert trt.events["build"] == 1
+
+
+def test_tensorrt_that_does_not_start_is_left_for_the_next_backend(trt, caplog):
+    trt.starts = False
+    assert backend_for(Engine(*trt.engine())) == "cpu"
+    assert "driver is new enough" in caplog.text
+
+
+def test_card_older_than_every_tensorrt_gets_no_install_advice(trt):
+    obstacle = gpus.why_tensorrt_cannot_run(dataclasses.replace(trt.gpu, compute_capability="7.0"))
+    assert "needs 7.5 or later" in obstacle and "pip" not in obstacle
 
 
 def test_damaged_cache_is_ignored(trt):

@@ -13,7 +13,7 @@ from cuda.bindings import driver
 
 from tftrt_py.runtime.gpus import Gpu
 
-ALIGNMENT = 256  # What TensorRT asks of device addresses.
+ALIGNMENT = 256  # What TensorRT asks of every address.
 
 
 class CudaError(RuntimeError):
@@ -82,7 +82,7 @@ class Device:
         return result[1]
 
     def release_with(self, owner: object, release: Callable[[Any], Any], handle: Any) -> None:
-        """Calls `release(handle)` once `owner` is gone. At exit the driver cleans up instead."""
+        """Calls `release(handle)` on this device once `owner` is gone. At exit the driver cleans up."""
 
         def finish() -> None:
             driver.cuCtxPushCurrent(self._context)

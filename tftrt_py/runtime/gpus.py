@@ -18,6 +18,7 @@ Flavour: TypeAlias = Literal["rtx", "classic"]
 PRODUCTS = {"rtx": "TensorRT-RTX", "classic": "TensorRT"}
 _MODULES = {"rtx": "tensorrt_rtx", "classic": "tensorrt"}
 _OLDEST_CLASSIC = (10, 13)
+_OLDEST_CAPABILITY = 7.5
 INSTALL_CLASSIC = 'pip install "tensorrt-cu12>=10.13"'
 
 
@@ -104,6 +105,11 @@ def rtx_targets() -> tuple[str, ...]:
 
 def why_tensorrt_cannot_run(gpu: Gpu) -> str | None:
     """Answers without building anything."""
+    if float(gpu.compute_capability) < _OLDEST_CAPABILITY:
+        return (
+            f"the {gpu.name} has compute capability {gpu.compute_capability}, "
+            f"and TensorRT needs {_OLDEST_CAPABILITY} or later"
+        )
     flavour = installed_flavour()
     if flavour == "classic":
         return None

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tftrt_py.runtime import cuda
+from tftrt_py.runtime.buffers import aligned_empty
 from tftrt_py.runtime.runner import Allocate
 from tftrt_py.runtime.transfer import Shape, Transfer
 from tftrt_py.runtime.trt_log import take_errors
-from tftrt_py.runtime.trt_plan import LoadedPlan
+from tftrt_py.runtime.trt_plan import LoadedPlan, Tensor, failure
 
 # TensorRT must have run a shape before it is captured, and a shape seen once rarely repays a capture.
 _CALLS_BEFORE_CAPTURE = 2
@@ -23,8 +25,6 @@ class Lane:
     """All methods need the device to be current."""
 
     def __init__(self, plan: LoadedPlan, profile_index: int) -> None:
-        # First, since attributes are released in order, and it must go before all that it uses.
-        self._context: Any = None
         self._plan = plan
         self._stream = cuda.Stream(plan.device)
         self._inputs = Transfer(plan.device, self._stream)
@@ -37,9 +37,7 @@ class Lane:
         self._repeats = 0
         self.key: Hashable = None  # Of the shapes and shape values that are bound.
         self.graph: cuda.Graph | None = None
-        self._context = plan.create_context()
-        if profile_index:
-            _require(self._context.set_optimization_profile_async(profile_index, self._stream.handle))
+        self._context = plan.create_context(profile_index, self._stream)
 
     def run(self, key: Hashable, inputs: Sequence[np.ndarray], allocate: Allocate | None) -> list[np.ndarray]:
         try:
@@ -48,7 +46,7 @@ class Lane:
                 self.key = key
             if self._may_capture and self.graph is None:
                 self._capture_if_repeated()
-            self._inputs.fill(inputs)
+            _in_flight = self._inputs.fill(inputs)
             if self.graph is None:
                 self._enqueue()
             else:
@@ -71,26 +69,31 @@ class Lane:
         context, plan = self._context, self._plan
         self._host_inputs = []
         for tensor, array in zip(plan.inputs, inputs, strict=True):
-            if -1 in tensor.shape:
-                _require(context.set_input_shape(tensor.name, array.shape))
             if tensor.on_host:
-                self._host_inputs.append(np.array(array, tensor.dtype, order="C"))
-                _require(context.set_tensor_address(tensor.name, self._host_inputs[-1].ctypes.data))
+                self._host_inputs.append(self._bind_on_host(tensor))
+                self._host_inputs[-1][...] = array
+            else:
+                _require(context.set_input_shape(tensor.name, array.shape))
         layout = {i: (inputs[i].shape, t.dtype) for i, t in enumerate(plan.inputs) if not t.on_host}
         for index, address in self._inputs.lay_out(layout).items():
             _require(context.set_tensor_address(plan.inputs[index].name, address))
         for index, tensor in enumerate(plan.outputs):
             if tensor.on_host:  # Shape inference writes these.
-                self._host_outputs[index] = np.zeros(tensor.shape, tensor.dtype)
-                _require(context.set_tensor_address(tensor.name, self._host_outputs[index].ctypes.data))
+                self._host_outputs[index] = self._bind_on_host(tensor)
         try:
             missing = context.infer_shapes()
         except RuntimeError as error:
             raise RuntimeError(take_errors(str(error))) from None
         _require(not missing)
         self._bind_outputs()
-        size = context.update_device_memory_size_for_shapes()
+        # Zero also means that TensorRT could not tell.
+        size = context.update_device_memory_size_for_shapes() or plan.largest_scratch_bytes
         context.set_device_memory(self._scratch.reserve(size).address, size)
+
+    def _bind_on_host(self, tensor: Tensor) -> np.ndarray:
+        memory = aligned_empty(math.prod(tensor.shape) * tensor.dtype.itemsize, cuda.ALIGNMENT)
+        _require(self._context.set_tensor_address(tensor.name, memory.ctypes.data))
+        return memory.view(tensor.dtype).reshape(tensor.shape)
 
     def _bind_outputs(self) -> None:
         context, plan = self._context, self._plan
@@ -147,7 +150,7 @@ class Lane:
 
 def _require(succeeded: bool) -> None:
     if not succeeded:
-        raise RuntimeError(take_errors() or "TensorRT refused the call")
+        raise failure(RuntimeError, "TensorRT refused the call")
 
 
 @functools.cache

@@ -24,6 +24,7 @@ class LanePool:
         self._idle: list[Lane] = []  # The least recently used comes first.
         self._count = self._waiting = 0
         self._limit = MAX_LANES
+        plan.device.release_with(self, _close, self._idle)
 
     def run(
         self, shapes: Hashable, inputs: Sequence[np.ndarray], allocate: Allocate | None
@@ -45,10 +46,10 @@ class LanePool:
 
     def close_idle(self) -> None:
         with self._lock:
-            idle, self._idle = self._idle, []
+            idle = self._idle.copy()
+            self._idle.clear()
         with self._plan.device:
-            for lane in idle:
-                lane.close()
+            _close(idle)
         self._forget(len(idle))
 
     def _take(self, key: Hashable) -> Lane:
@@ -90,3 +91,8 @@ class LanePool:
         with self._lock:
             self._count -= lanes
             self._returned.notify_all()
+
+
+def _close(lanes: list[Lane]) -> None:
+    for lane in lanes:
+        lane.close()

@@ -48,13 +48,16 @@ class Transfer:
                 self._direct.append((index, self._device_address + offset, shape, dtype))
         return {index: self._device_address + offset for index, offset in offsets.items()}
 
-    def fill(self, arrays: Sequence[np.ndarray]) -> None:
-        """Stages the small inputs and sends the large ones."""
+    def fill(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Stages the small inputs and sends the large ones. Keep the result until the stream is done."""
+        sent = []
         for index, view in self._staged:
             view[...] = arrays[index]
         for index, address, _, dtype in self._direct:
             array = np.ascontiguousarray(arrays[index], dtype)
             self._stream.upload(address, array.ctypes.data, array.nbytes)
+            sent.append(array)
+        return sent
 
     def upload_staged(self) -> None:
         if self._staged_bytes:

@@ -11,7 +11,7 @@ from tftrt_py.runtime import gpus
 from tftrt_py.runtime.cache import DiskCache
 from tftrt_py.runtime.graphs import backend_graph, split_weights
 from tftrt_py.runtime.pack import Blobs
-from tftrt_py.runtime.trt_log import logger_for, take_errors
+from tftrt_py.runtime.trt_log import CANNOT_START, builder_logger, take_errors
 
 DEFAULT_WORKSPACE_BYTES = 4 << 30
 
@@ -24,7 +24,7 @@ class PlanBuilder:
     def __init__(self, flavour: str) -> None:
         self._flavour = flavour
         self._trt = gpus.import_tensorrt(flavour)
-        self._logger = logger_for(self._trt)
+        self._logger = builder_logger(self._trt)
         self._gpu = gpus.chosen_gpu() if flavour == "classic" else None
         if self._gpu is not None:
             from tftrt_py.runtime import cuda
@@ -33,7 +33,10 @@ class PlanBuilder:
             self._device = cuda.open_device(self._gpu.index)
             self._device.__enter__()
             self._cache = DiskCache(gpus.target_for(self._gpu))
-        self._builder = self._trt.Builder(self._logger)
+        try:
+            self._builder = self._trt.Builder(self._logger)
+        except TypeError:
+            raise BuildError(take_errors(CANNOT_START)) from None
 
     def build(self, record: EngineRecord, blobs: Blobs, file: BinaryIO) -> Plan:
         """Writes the plan to `file`, and describes it but for its digest and size."""
@@ -93,6 +96,9 @@ class PlanBuilder:
             workspace = min(workspace, self._device.free_bytes() // 2)
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
         (config.set_flag if wanted.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
+        # Without it, scratch memory may stay at the size for the largest shapes. TensorRT-RTX has it on.
+        if (resize := getattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10", None)) is not None:
+            config.set_preview_feature(resize, True)
         if self._gpu is not None:
             plan.gpu_name = self._gpu.name
             plan.compute_capabilities.append(self._gpu.compute_capability)
