@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.runtime.models import WEIGHT, dense, model_of, stored
@@ -14,6 +15,7 @@ from tftrt_py._proto.engine_pb2 import Range
 from tftrt_py.errors import BuildError, InvalidOption
 from tftrt_py.runtime import build, trt_log
 from tftrt_py.runtime.pack import Pack, digest_of, write_pack
+from tftrt_py.runtime.profiles import profiles_to_build
 
 pytestmark = pytest.mark.skipif(
     build.installed_flavour() != "rtx", reason="needs TensorRT-RTX as the builder"
@@ -116,3 +118,14 @@ def test_runtime_hands_on_tensorrts_errors_and_prints_none(capfd):
     assert runtime.deserialize_cuda_engine(memoryview(bytes(100))) is None
     assert "Serialization" in trt_log.take_errors()
     assert "Serialization" not in "".join(capfd.readouterr())
+
+
+def test_run_time_profile_has_values_for_a_matrix_that_sets_a_shape():
+    text = """pad (float[N, 4] x, int64[2, 2] n) => (float[A, B] y) <int64[1] flat = {-1}> {
+        pads = Reshape(n, flat)
+        y = Pad(x, pads)
+    }"""
+    record, blobs = stored(model_of(text))
+    (profile,) = profiles_to_build(record, [np.ones((2, 4), np.float32), np.array([[1, 0], [2, 3]])])
+    record.profiles[0].CopyFrom(profile)
+    assert build.build_plan(record, blobs)[0].profiles[0].inputs[1].values.max == [1, 0, 2, 3]

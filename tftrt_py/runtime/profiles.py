@@ -32,7 +32,7 @@ def profiles_to_build(record: EngineRecord, inputs: Sequence[np.ndarray]) -> lis
         profiles = [_around(record, inputs)]
     for profile in profiles:
         for spec, ranges, array in zip(record.inputs, profile.inputs, inputs, strict=True):
-            may_set_a_shape = array.dtype.kind == "i" and array.ndim < 2 and -1 not in spec.shape
+            may_set_a_shape = array.dtype.kind == "i" and -1 not in spec.shape
             if may_set_a_shape and 0 < array.size <= _SHAPE_TENSOR_ELEMENTS and not ranges.values.max:
                 values = array.ravel().tolist()
                 ranges.values.CopyFrom(Range(min=values, opt=values, max=values))

@@ -122,7 +122,7 @@ def _find_gpus(diagnosis: Diagnosis) -> _Finding:
     if not os.path.exists("/dev/nvidiactl"):
         return "note", "there is no NVIDIA GPU. A container sees one only when started with --gpus."
     if "cuda-bindings" not in diagnosis.versions:
-        return "problem", "there is a driver, but no cuda-bindings.", 'pip install "cuda-bindings>=12.8"'
+        return "problem", "there is a driver, but no cuda-bindings.", 'pip install "cuda-bindings>=12.9.1"'
     return "problem", "there is a driver, but CUDA finds no GPU through it.", "nvidia-smi"
 
 
