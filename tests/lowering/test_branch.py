@@ -1,7 +1,9 @@
 import pytest
 import tensorflow as tf
 
-from tests.harness import Case, check_converts, check_hands_back, check_refuses, given
+from tests.harness import Case, assert_close, check_converts, check_hands_back, check_refuses, given
+from tftrt_py.runtime.build import build_plan, installed_flavour
+from tftrt_py.runtime.engine import Engine
 
 
 def cond(x, flag):
@@ -64,6 +66,32 @@ def test_matches_tensorflow(case):
 )
 def test_a_failed_check_in_a_branch_hands_the_call_back(case):
     check_hands_back(case)
+
+
+def padded_if_wide(x):
+    margin = tf.shape(x)[1] - tf.shape(x)[0]
+    return tf.tanh(tf.cond(margin > 0, lambda: tf.pad(x, [[margin, 0], [0, 0], [0, 0]]), lambda: x))
+
+
+def one_of_three_sizes(x):
+    branches = [lambda: tf.concat([x, x], 0), lambda: x[:0], lambda: x]
+    return tf.tanh(tf.switch_case(tf.shape(x)[0] - 1, branches))
+
+
+@pytest.mark.parametrize("function", [padded_if_wide, one_of_three_sizes])
+def test_branches_of_different_shapes_build_for_a_range_of_shapes(function):
+    case = Case("uneven", function, [2, 4, 3])
+    record, blobs = case.record(dynamic=True)
+    for shape in ([1, 4, 3], [2, 4, 3], [5, 4, 3]):
+        feeds = Case("other", function, shape).feeds()
+        assert_close(Engine(record, blobs).run(feeds), case.run_tensorflow(feeds, dynamic=True))
+    if installed_flavour() == case.flavour:
+        assert build_plan(record, blobs)[0].size > 0
+
+
+def test_branches_of_one_shape_keep_it():
+    case = Case("even", lambda x, flag: tf.cond(flag, lambda: tf.tanh(x), lambda: x * 2), [2, 3], YES)
+    assert "Reshape" not in {node.op_type for node in case.lower(dynamic=True).graph}
 
 
 def test_an_assert_guard_needs_no_if():

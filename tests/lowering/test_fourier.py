@@ -8,7 +8,12 @@ def spectrum(x, length=8):
     return tf.math.real(z), tf.math.imag(z), tf.abs(z)
 
 
+def signals(real, imag):
+    return [tf.raw_ops.IRFFT(input=tf.complex(real, imag), fft_length=[length]) for length in (8, 9, 5)]
+
+
 CONVERTS = [
+    Case("inverse", signals, [2, 5], [2, 5]),
     Case("even", spectrum, [2, 3, 8]),
     Case("odd_and_cropped", lambda x: spectrum(x, 5), Input((9,), dynamic_axes=(0,))),
     Case("extremes", lambda x: spectrum(x, 2)[2], given([[0, 0], [1e30, 2e30]])),

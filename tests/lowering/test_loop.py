@@ -150,8 +150,8 @@ REFUSES = [
     ),
     (Case("no_bound", lambda x: until_large(x, 0, dynamic_size=True), [3]), "set maximum_iterations"),
     (
-        Case("unsupported", lambda x: tf.map_fn(lambda row: tf.abs(tf.signal.rfft(row)), x), [2, 4]),
-        r"rfft \(RFFT\) in its body: no lowering rule",
+        Case("unsupported", lambda x: tf.map_fn(lambda row: tf.math.erfinv(row), x), [2, 4]),
+        r"Erfinv \(Erfinv\) in its body: no lowering rule",
     ),
 ]
 

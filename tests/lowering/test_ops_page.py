@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from tftrt_py.lowering.ops_page import WEIGHT_OPS, render
 from tftrt_py.lowering.registry import RULES
 
@@ -27,3 +29,8 @@ def test_the_page_has_a_row_for_each_rule():
     page = render()
     assert all(f"| `{op}` |" in page for op in RULES if op not in WEIGHT_OPS)
     assert "| `Cumsum` | floats, int32, int64, narrow integers | The axis must be constant. |" in page
+
+
+def test_the_page_in_the_docs_is_current():
+    stored = (Path(__file__).parents[2] / "docs/ops.md").read_text(encoding="utf-8")
+    assert stored == render(), "run python -m tftrt_py.lowering.ops_page"

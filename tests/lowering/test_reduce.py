@@ -71,6 +71,10 @@ def bins_by_row(x, weights):
     return [raw.DenseBincount(input=x, size=20, weights=w, binary_output=binary) for w, binary in forms]
 
 
+def bins_of_lengths(x):
+    return [tf.math.bincount(x, None, least, most, axis=-1) for least, most in ((9, 9), (2, 9), (7, None))]
+
+
 def mean_in_a_branch(x):
     rest = x[2:]
     return tf.cond(x[0, 0] < 9, lambda: tf.reduce_mean(rest, 0), lambda: x[0])
@@ -113,6 +117,7 @@ CONVERTS = [
     Case("fed_unsorted", unsorted, [2, 3, 2], given(np.reshape(SHUFFLED_IDS, (2, 3)), "int32")),
     Case("fed_count", unsorted, [6], ints(SHUFFLED_IDS), ints(4)),
     Case("bincount_by_row", bins_by_row, ints([[1, 4, 1], [0, 30, 19]]), [2, 3]),
+    Case("bincount_lengths", bins_of_lengths, ints([[1, 4, 1], [0, 3, 2]])),
     Case("bincount", bins, ints([1, 4, 1, 0]), [4]),
 ]
 HANDS_BACK = [

@@ -53,11 +53,11 @@ def test_following_the_advice_gives_what_it_promises():
 
 
 def test_advice_names_exclusions_strings_and_missing_rules():
-    model = graph_def(lambda x: tf.linalg.cholesky(interrupted(x)))
+    model = graph_def(lambda x: tf.math.special.dawsn(interrupted(x)))
     text = str(tftrt_py.explain(model, minimum_segment_size=1, exclude_ops="Tanh"))
     assert "Narrow --exclude_nodes and --exclude_ops. (2 nodes" in text
     assert "No engine takes strings" in text
-    assert "lowering rules for Cholesky," in text
+    assert "lowering rules for Dawsn," in text
     assert tftrt_py.explain(graph_def(layer), minimum_segment_size=1).advice == []
 
 

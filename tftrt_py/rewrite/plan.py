@@ -120,7 +120,7 @@ class Planner:
                 return reason if inner is node else f"{inner.name} in its body stays: {reason}"
         if node.op in ops.DATAFLOW_CONTROL:
             return "TensorFlow 1 control flow (the ops between its nodes can convert)"
-        if node.has_side_effects and node.op not in ops.CHECKS and not node.bodies:
+        if node.has_side_effects and node.op not in (*ops.CHECKS, "DeepCopy") and not node.bodies:
             return "it is stateful or random"
         outputs = tuple((bool(value.uses), value.shape, value.facts.guessed) for value in node.outputs)
         key = node_key(node), outputs, tuple(map(graph_key, node.bodies.values()))

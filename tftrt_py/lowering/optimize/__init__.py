@@ -8,6 +8,7 @@ from tftrt_py.lowering.builder import VALIDITY_OUTPUT
 from tftrt_py.lowering.optimize import (
     affine,
     attention,
+    branches,
     dilation,
     gelu,
     hard_sigmoid,
@@ -70,4 +71,5 @@ def optimize(model: ir.Model) -> None:
     if flag is not None and g.number(flag.inputs[0]):
         outputs.pop()
         model.graph.remove(flag, safe=True)
+    branches.flatten_uneven_results(g)
     g.finish()

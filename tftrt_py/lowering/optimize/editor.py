@@ -92,13 +92,13 @@ class Editor(Facts):
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attrs: Any) -> ir.Value:
         attributes = ir.convenience.convert_attributes(attrs)
-        return self._emit(self.visit.node, op_type, inputs, attributes, 1).outputs[0]
+        return self._emit(self.detached(self.visit.node, op_type, inputs, attributes, 1)).outputs[0]
 
     def copy(self, node: ir.Node, *inputs: ir.Value | None, **changes: Any) -> ir.Node:
         """A node like this one, from the same TensorFlow node. An attribute changed to None is dropped."""
         attributes = [a for name, a in node.attributes.items() if name not in changes]
         attributes += ir.convenience.convert_attributes({k: v for k, v in changes.items() if v is not None})
-        return self._emit(node, node.op_type, inputs, attributes, len(node.outputs))
+        return self._emit(self.detached(node, node.op_type, inputs, attributes, len(node.outputs)))
 
     def like(self, node: ir.Node, *inputs: ir.Value | None, **changes: Any) -> ir.Value:
         return self.copy(node, *inputs, **changes).outputs[0]
@@ -179,7 +179,7 @@ class Editor(Facts):
                 if shape is not None and value.dtype is not None and not value.is_graph_output():
                     value.shape = ir.Shape([n if isinstance(n, int) else None for n in shape])
 
-    def _emit(
+    def detached(
         self,
         origin: ir.Node,
         op: str,
@@ -187,9 +187,13 @@ class Editor(Facts):
         attributes: Sequence[ir.Attr],
         count: int,
     ) -> ir.Node:
+        """A new node that is in no graph yet."""
         node = ir.Node("", op, inputs, attributes, num_outputs=count, name=self._name(origin))
         for value in node.outputs:
             value.name = f"w{next(self._numbers)}"
+        return node
+
+    def _emit(self, node: ir.Node) -> ir.Node:
         self.visit.node.prepend(node)
         self.visit.emitted.append(node)
         self._infer(node)

@@ -23,11 +23,11 @@ _LEAST_ROOM = 1024
 _TOO_COSTLY = "TensorRT has no scatter that adds, and there are too many segments to do without"
 
 
-def _affordable(b: Builder, count: Operand, data: Value) -> Operand:
+def _affordable(b: Builder, count: Operand, data: Value, growth: int = _MAX_GROWTH) -> Operand:
     """The number of segments, if each of them can afford to look at all of the data."""
     count = sym.natural(b, count, "the number of segments")
     size = element_count(data.shape)
-    room = _MAX_GROWTH if size is None else max(_MAX_GROWTH, _MAX_ENTRIES // max(size, 1))
+    room = growth if size is None else max(growth, _MAX_ENTRIES // max(size, 1))
     sym.require(b, sym.is_known(count) or room >= _LEAST_ROOM, _TOO_COSTLY)
     sym.require(b, count <= room, _TOO_COSTLY)
     return sym.minimum(count, room)
@@ -114,6 +114,17 @@ def sorted_segments(b: Builder, node: Node) -> OnnxValue:
     return result
 
 
+def _bin_count(b: Builder, size: Value) -> Operand:
+    """With minlength equal to maxlength, `tf.math.bincount` asks for min(n, max(n, ...)), which is n."""
+    if size.producer.op == "Minimum":
+        most, other = size.producer.inputs
+        if most.constant is not None and other.producer.op == "Maximum":
+            least = other.producer.inputs[0].constant
+            if least is not None and least >= most.constant:
+                return int(most.constant)
+    return sym.entries(b, size)[0]
+
+
 @lowers("Bincount", "DenseBincount", dtypes=_DTYPES)
 def bincount(b: Builder, node: Node) -> OnnxValue:
     """With few bins or little data. For a matrix, up to 1024 bins."""
@@ -123,10 +134,8 @@ def bincount(b: Builder, node: Node) -> OnnxValue:
     sym.require(b, node.op == "Bincount" or rank(values) in (1, 2), "its input is not a vector or matrix")
     sym.require(b, 0 not in dims(values), "its input is empty")
     sym.require(b, sym.integers(b, values) >= 0, "a value is negative")
-    [count] = sym.entries(b, size)
     # A row is one example's ids, which are few, and the result already has an entry for each bin.
-    if not (by_row and sym.is_known(count) and 0 <= count <= _LEAST_ROOM):
-        count = _affordable(b, count, values)
+    count = _affordable(b, _bin_count(b, size), values, _LEAST_ROOM if by_row else _MAX_GROWTH)
 
     def rows(x: OnnxValue) -> OnnxValue:
         return unsqueeze(b, x, [1]) if by_row else _as_row(b, x)
