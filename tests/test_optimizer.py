@@ -7,7 +7,8 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 import tftrt_py
-from tests.models import assert_same_graph_answers, graph_def_of, random, v1
+from tests.harness import assert_close
+from tests.models import assert_same_graph_answers, counting, graph_def_of, random, v1
 from tftrt_py.lowering.registry import RULES
 
 FEEDS = {"x:0": random(2, 32)}
@@ -56,6 +57,24 @@ def test_a_rewriter_config_as_tf_trt_users_wrote_it(listed):
     result = tftrt_py.optimize(meta, optimizers=config, verbose=False)
     assert ops_of(result) == {"TRTEngineOpV2", "If"}
     assert_same_graph_answers(graph.as_graph_def(), result, ["y:0"], FEEDS)
+
+
+def test_a_graph_with_variables_keeps_its_initializer():
+    def stateful():
+        kernel = v1.get_variable("kernel", initializer=random(32, 32))
+        tf.tanh(v1.placeholder(tf.float32, [None, 32], "x") @ kernel, "y")
+        v1.global_variables_initializer()
+
+    graph_def, results = graph_def_of(stateful), []
+    optimized = tftrt_py.optimize(
+        graph_def, "y", "fold, constfold, tensorrt", minimum_segment_size=1, verbose=False
+    )
+    for version, calls in ((graph_def, 0), (optimized, 1)):
+        with v1.Session(graph=tf.Graph()) as session, counting(calls):
+            tf.import_graph_def(version, name="")
+            session.run("init")
+            results.append(session.run(["y:0"], FEEDS))
+    assert_close(*results)
 
 
 def test_an_unknown_pass_is_refused_before_any_runs():

@@ -20,9 +20,10 @@ from tftrt_py.options import Options
 from tftrt_py.passes.pipeline import tidy
 from tftrt_py.runtime.build import warm_builder
 from tftrt_py.tf.engine_op import register
-from tftrt_py.tf.files import absolute, locate, read_graph_def
+from tftrt_py.tf.files import absolute, locate, read_graph_def, read_saved_model
 from tftrt_py.tf.graphdef_model import GraphDefModel
 from tftrt_py.tf.known_ops import load_op_libraries
+from tftrt_py.tf.meta_graph import require_one_converted_meta_graph
 from tftrt_py.tf.model import Model
 from tftrt_py.tf.output import check_destination, staged
 from tftrt_py.tf.saved_model import SavedModel
@@ -136,6 +137,8 @@ def restore(
     """Turns a model converted by tftrt, or by the old TF-TRT, into one that stock TensorFlow loads."""
     source, target = locate(absolute(input)), absolute(output)
     check_destination(target, source, overwrite)
+    if tags is None and source.is_dir():
+        require_one_converted_meta_graph(read_saved_model(source))
     with collector_paused():
         model = open_model(source, Options.of(tags=tags, op_library=op_library), freezes=False)
         if not model.had_engines:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,44 +20,47 @@ from tftrt_py.loading import load
 class Accelerated:
     """Call it as you called the original. `report` says what was converted, and `model` is the loaded SavedModel."""
 
-    def __init__(self, model: Any, specs: Any, report: Any, folder: object) -> None:
+    def __init__(self, model: Any, specs: Any, names: list[str], report: Any, folder: object) -> None:
         self.model, self.report = model, report
-        self._specs, self._folder = specs, folder
+        self._specs, self._names, self._folder = specs, names[: len(specs)], folder
 
-    def __call__(self, *arguments: Any) -> Any:
-        values = _flattened(self._specs, arguments)
-        specs = tf.nest.flatten(self._specs)
-        return self.model.serve(
-            *(
-                tf.cast(value, spec.dtype)
-                if _is_wider_float(value, spec)
-                else tf.convert_to_tensor(value, spec.dtype)
-                for value, spec in zip(values, specs, strict=True)
-            )
-        )
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if "training" not in self._names and named.pop("training", False):
+            raise InvalidOption("An accelerated model runs only with training=False.")
+        wanted = self._names[len(arguments) :]
+        if sorted(named) != sorted(wanted):
+            raise TypeError(f"The accelerated model takes the arguments {self._names}.")
+        values = _flattened(self._specs, (*arguments, *(named[name] for name in wanted)))
+        return self.model.serve(*map(_to_tensor, values, tf.nest.flatten(self._specs)))
 
 
-def _is_wider_float(value: Any, spec: tf.TensorSpec) -> bool:
-    """Keras takes float64 for a float32 input."""
-    return tf.is_tensor(value) and value.dtype.is_floating and spec.dtype.is_floating
+def _to_tensor(value: Any, spec: tf.TensorSpec) -> tf.Tensor:
+    # Keras takes float64 for a float32 input.
+    if tf.is_tensor(value) and value.dtype.is_floating and spec.dtype.is_floating:
+        return tf.cast(value, spec.dtype)
+    return tf.convert_to_tensor(value, spec.dtype)
+
+
+def _is_keras(model: Any) -> bool:
+    return hasattr(model, "layers")
 
 
 def _flattened(specs: Any, arguments: tuple[Any, ...]) -> list[Any]:
-    return nest.flatten_up_to(specs, arguments, check_types=False)
+    try:
+        return nest.flatten_up_to(specs, arguments, check_types=False)
+    except (TypeError, ValueError):
+        raise InvalidOption(
+            f"The arguments do not have the structure that the model takes: {specs}."
+        ) from None
 
 
-def _arguments(sample: Any) -> tuple[Any, ...]:
-    return sample if isinstance(sample, tuple) else (sample,)
-
-
-def _signature_of(model: Any, samples: list[Any]) -> tuple[Any, ...]:
+def _signature_of(model: Any, samples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     """The model's own, or else the samples', with the batch and whatever varies among them left open."""
     if getattr(model, "input_signature", None) is not None:
         return tuple(model.input_signature)
-    if getattr(model, "inputs", None) and hasattr(model, "layers"):
-        inputs = getattr(model, "input", None) if len(model.inputs) > 1 else model.inputs[0]
-        inputs = model.inputs[0] if inputs is None else inputs
-        if samples and isinstance(samples[0], Mapping) and not isinstance(inputs, Mapping):
+    if _is_keras(model) and getattr(model, "inputs", None):
+        inputs = getattr(model, "input", model.inputs[0])
+        if samples and isinstance(samples[0][0], Mapping) and not isinstance(inputs, Mapping):
             inputs = {tensor.name: tensor for tensor in model.inputs}
         return (tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype), inputs),)
     if not samples:
@@ -69,7 +73,7 @@ def _signature_of(model: Any, samples: list[Any]) -> tuple[Any, ...]:
         is_double = arrays[0].dtype == np.float64 and not tf.is_tensor(values[0])
         return tf.TensorSpec(shape, np.float32 if is_double else tf.convert_to_tensor(values[0]).dtype)
 
-    return tf.nest.map_structure(spec, *map(_arguments, samples))
+    return tf.nest.map_structure(spec, *samples)
 
 
 def accelerate(
@@ -82,15 +86,17 @@ def accelerate(
 ) -> Accelerated:
     """A converted copy of a Keras model or a tf.function, with its weights as they are now.
 
-    Each sample is one argument, or a tuple of them. With `output`, the SavedModel is kept there.
+    Each sample is one argument, or for a function a tuple of them. With `output`, the SavedModel is kept there.
     """
     is_single = isinstance(samples, Mapping) or hasattr(samples, "shape")
     samples = [samples] if is_single else list(samples or ())
+    # A Keras model takes all of its inputs as one argument.
+    samples = [s if isinstance(s, tuple) and not _is_keras(model) else (s,) for s in samples]
     specs = _signature_of(model, samples) if input_signature is None else tuple(input_signature)
     flat = [
         tf.TensorSpec(spec.shape, spec.dtype, f"input_{i}") for i, spec in enumerate(tf.nest.flatten(specs))
     ]
-    keywords = {"training": False} if hasattr(model, "layers") else {}
+    keywords = {"training": False} if _is_keras(model) else {}
 
     module = tf.Module()
     module.serve = tf.function(
@@ -109,14 +115,12 @@ def accelerate(
 
     folder = tempfile.TemporaryDirectory(prefix="tftrt-")
     target = Path(folder.name, "model") if output is None else output
-    feeds = (
-        {spec.name: v for spec, v in zip(flat, _flattened(specs, _arguments(s)), strict=True)}
-        for s in samples
-    )
+    feeds = ({spec.name: v for spec, v in zip(flat, _flattened(specs, s), strict=True)} for s in samples)
     with tempfile.TemporaryDirectory(prefix="tftrt-") as source:
         tf.saved_model.save(module, source, signatures=signature.get_concrete_function())
         report = api.convert(source, target, samples=feeds, **options)
-    return Accelerated(load(target), specs, report, folder)
+    names = ["inputs"] if _is_keras(model) else list(inspect.signature(model).parameters)
+    return Accelerated(load(target), specs, names, report, folder)
 
 
 def _numbered(outputs: list[Any]) -> list[tuple[str, Any]]:

@@ -207,15 +207,12 @@ def _optimize(
         options = {
             "inputs": [t for t in fed if not find_node(parsed, t).op.startswith("Placeholder")]
         } | options
-    if not names:
-        names = tuple(graph_signature(parsed, Options())[2])
-    for name in names:
-        find_node(parsed, name)
+    signature, _, kept = graph_signature(parsed, Options.of(outputs=names))
 
-    run = _Run(names, samples, options)
+    run = _Run(list(signature.outputs), samples, options)
     for name, step in run.steps(optimizers, rewriter_config):
         before, started = len(graph_def.node), time.perf_counter()
-        graph_def = step(graph_def, names)
+        graph_def = step(graph_def, kept)
         if not isinstance(graph_def, GraphDef):
             raise TftrtError(f"The pass {name!r} must return a GraphDef, not {type(graph_def).__name__}.")
         run.report.passes.append(PassReport(name, before, len(graph_def.node), time.perf_counter() - started))

@@ -100,6 +100,9 @@ def test_an_incomplete_saved_model_names_its_cause(copy, name, keep, message):
         ({"samples": [{}]}, r"lacks an input.*x \(float32 \[\?, 32\]\)"),
         ({"samples": [random(1, 32), random(32)]}, "Sample 2.*Add the batch dimension"),
         ({"samples": [np.array([["a"] * 32])]}, "but the model takes float32"),
+        ({"samples": 3}, "must be an iterable"),
+        ({"samples": [{"x": [[1.0], [1.0, 2.0]]}]}, "unequal length"),
+        ({"outputs": "StatefulPartitionedCall:5"}, "names no tensor"),
         ({"samples": ["missing.npz"]}, "Cannot read the sample"),
         ({"shapes": {"x": ([1, 31], [1, 32], [1, 32])}}, "but the model takes"),
         ({"shapes": {"x": ([2, 32], [1, 32], [4, 32])}}, "min <= opt <= max"),
@@ -116,6 +119,12 @@ def test_an_incomplete_saved_model_names_its_cause(copy, name, keep, message):
 def test_a_bad_option_or_sample_names_its_cause(copy, options, message):
     with pytest.raises(InvalidOption, match=message):
         convert(copy, **options)
+
+
+def test_a_checkpoint_from_another_model_is_named(copy, tmp_path):
+    shutil.copytree(save(Dense(8), tmp_path / "other") / "variables", copy / "variables", dirs_exist_ok=True)
+    with pytest.raises(InvalidModel, match=r"the shape \[8.*another model"):
+        convert(copy)
 
 
 def test_a_path_that_tensorflow_takes_for_a_pattern_is_named(copy):

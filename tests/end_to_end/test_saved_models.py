@@ -5,6 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import tftrt_py
 from tests.harness import assert_close
@@ -13,7 +14,9 @@ from tests.models import (
     Dense,
     assert_same_answers,
     convert,
+    convert_graph,
     counting,
+    graph_def_of,
     opened,
     python,
     random,
@@ -74,7 +77,7 @@ def test_a_weight_that_keras_stores_twice_is_one_weight(tmp_path):
     archive.write_out(str(tmp_path / "m"), verbose=False)
     target, report = convert(tmp_path / "m")
     assert len(report.engines) == 1
-    assert len(tf.train.list_variables(str(target / "variables/variables"))) == 1
+    assert size_of(target / "variables") < 2000
     assert_same_answers(tmp_path / "m", target, CALL)
 
 
@@ -143,6 +146,99 @@ def test_a_model_saved_with_jit_compile_converts(tmp_path):
     module = Dense()
     module.serve = tf.function(module.forward, input_signature=[SPEC], jit_compile=True)
     source = save(module, tmp_path / "m")
+    target, _ = convert(source)
+    assert_same_answers(source, target, CALL)
+    loaded = tftrt_py.load(target)
+    with counting(1):
+        assert_close([loaded.serve(X)["y"].numpy()], [module.serve(X)["y"].numpy()])
+
+
+def test_an_op_that_only_xla_can_run_stays_compiled(tmp_path):
+    layers = [keras.Input((3, 3, 3, 4), name="x"), keras.layers.Conv3D(4, 2, groups=2), keras.layers.Dense(2)]
+    keras.Sequential(layers).export(str(tmp_path / "m"), verbose=False)
+    target, _ = convert(tmp_path / "m", exclude_ops="Conv3D")
+    assert_same_answers(tmp_path / "m", target, [("serve", {"x": random(2, 3, 3, 3, 4)})])
+
+
+def test_a_function_of_another_rank_gets_its_own_engine(tmp_path):
+    module = Dense()
+    module.sequences = tf.function(module.forward, input_signature=[tf.TensorSpec([None, None, 32])])
+    loaded = tftrt_py.load(convert(save(module, tmp_path / "m"), samples=[X], backend="auto")[0])
+    with counting(1):
+        assert_close([loaded.sequences(X[None])["y"].numpy()], [module.sequences(X[None])["y"].numpy()])
+
+
+def test_a_converted_signature_can_be_frozen_as_tf_trt_s_guide_does(tmp_path):
+    module = Dense()
+    loaded = tftrt_py.load(convert(save(module, tmp_path / "m"))[0])
+    frozen = convert_variables_to_constants_v2(loaded.signatures["serving_default"])
+    with counting(1):
+        assert_close([frozen(tf.constant(X))[0].numpy()], [module.serve(X)["y"].numpy()])
+
+
+def test_a_tensorflow_1_model_that_was_saved_again_converts_again(tmp_path):
+    def build():
+        x = v1.placeholder(tf.float32, [None, 32])
+        return {"serving_default": ({"x": x}, {"y": tf.tanh(x @ v1.get_variable("kernel", [32, 32]))})}
+
+    source = save_v1(tmp_path / "m", build)
+    loaded = tftrt_py.load(convert(source)[0])
+    assert_same_answers(source, convert(save(loaded, tmp_path / "again", loaded.signatures))[0], CALL)
+
+
+def test_one_output_of_a_tensorflow_1_signature_needs_only_its_own_inputs(tmp_path):
+    def build():
+        x, labels = (v1.placeholder(tf.float32, [None, 32], name) for name in ("x", "labels"))
+        y = tf.tanh(x @ v1.get_variable("kernel", [32, 32]), "y")
+        return {"serving_default": ({"x": x, "labels": labels}, {"y": y, "loss": tf.reduce_sum(y * labels)})}
+
+    source = save_v1(tmp_path / "m", build)
+    results = []
+    for path, calls in ((source, 0), (convert(source)[0], 1)):
+        with v1.Session(graph=tf.Graph()) as session, counting(calls):
+            v1.saved_model.load(session, ["serve"], str(path))
+            results.append(session.run(["y:0"], {"x:0": X}))
+    assert_close(*results)
+
+
+def test_a_variable_whose_handle_leaves_a_branch_is_not_frozen(tmp_path):
+    module = Dense()
+
+    @tf.function(input_signature=[SPEC])
+    def serve(x):
+        handle = tf.cond(x[0, 0] > -9, lambda: module.bias.handle, lambda: module.bias.handle)
+        tf.raw_ops.AssignAddVariableOp(resource=handle, value=x[0])
+        return {
+            "y": tf.tanh(x @ module.kernel + tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32))
+        }
+
+    source = save(module, tmp_path / "m", serve)
+    assert_same_answers(source, convert(source)[0], CALL * 2)
+
+
+def test_a_converted_graph_def_inside_a_saved_model_converts_again(tmp_path):
+    graph_def = graph_def_of(
+        lambda: tf.tanh(v1.placeholder(tf.float32, [None, 32], "x") @ random(32, 32), "y")
+    )
+
+    def wrapped(name, inner):
+        module = tf.Module()
+        module.serve = tf.function(
+            lambda x: {"y": tf.import_graph_def(inner, {"x:0": x}, ["y:0"])[0]}, input_signature=[SPEC]
+        )
+        return save(module, tmp_path / name)
+
+    paths = [wrapped("plain", graph_def), wrapped("converted", convert_graph(graph_def)[0])]
+    assert_same_answers(paths[0], convert(paths[1])[0], CALL, engine_calls=1)
+
+
+def test_a_variable_that_the_saver_skips_does_not_stop_the_load(tmp_path):
+    def build():
+        x = v1.placeholder(tf.float32, [None, 32])
+        v1.get_variable("unsaved", [1])
+        return {"serving_default": ({"x": x}, {"y": tf.tanh(x @ v1.get_variable("kernel", [32, 32]))})}
+
+    source = save_v1(tmp_path / "m", build, saver=lambda: v1.train.Saver(v1.global_variables("kernel")))
     assert_same_answers(source, convert(source)[0], CALL)
 
 
@@ -338,6 +434,7 @@ def test_restored_models_load_without_this_package(tmp_path):
     assert len(list((ours / "assets").iterdir())) == 2
     assert_same_answers(tmp_path / "m", ours, CALL, engine_calls=1)
     tftrt_py.restore(ours, tmp_path / "plain")
+    assert (tmp_path / "plain/saved_model.pb").read_bytes().count(module.kernel.numpy().tobytes()) == 1
     np.savez(tmp_path / "io.npz", x=X, y=module.serve(X)["y"])
     cases = [tmp_path / "plain", tmp_path / "io.npz"]
     for source in (TESTDATA / "legacy").glob("saved_model_*"):

@@ -223,6 +223,50 @@ def test_a_loaded_model_outlives_its_folder(tmp_path):
     target, _ = convert(save(module, tmp_path / "m"))
     loaded = tftrt_py.load(target)
     shutil.rmtree(target)
+    assert_serves(loaded, module)
+
+
+def assert_serves(loaded, module):
     with counting(1, 1):
         for x in (random(2, 32), random(0, 32)):
             assert_close([loaded.serve(x)["y"].numpy()], [module.serve(x)["y"].numpy()])
+
+
+def test_a_function_outlives_its_loaded_model(tmp_path):
+    module = Dense(seed=65)
+    target, _ = convert(save(module, tmp_path / "m"))
+    functions = [tftrt_py.load(target).serve, tftrt_py.load(target).signatures["serving_default"]]
+    gc.collect()
+    x = tf.constant(random(2, 32))
+    with counting(2):
+        assert_close([function(x)["y"].numpy() for function in functions], [module.serve(x)["y"].numpy()] * 2)
+
+
+def test_a_model_loads_through_tensorflow_s_file_systems(tmp_path):
+    module = Dense(seed=70)
+    assert_serves(tftrt_py.load(convert(save(module, tmp_path / "m"))[0].as_uri()), module)
+
+
+def test_another_copy_can_be_overwritten(tmp_path):
+    module = Dense(seed=80)
+    target, _ = convert(save(module, tmp_path / "m"))
+    loaded = tftrt_py.load(target)
+    tftrt_py.load(shutil.copytree(target, tmp_path / "other"))
+    for path in tmp_path.glob("other/assets/*"):
+        path.write_bytes(b"")
+    assert_serves(loaded, module)
+
+
+def test_the_files_of_unloaded_models_are_let_go_and_those_of_a_loaded_one_are_found_again(tmp_path):
+    module = Dense(seed=90)
+    loaded = tftrt_py.load(convert(save(module, tmp_path / "kept"))[0])
+    tf.random.set_seed(None)  # It deletes every kernel.
+    for seed in range(100, 110):
+        target, _ = convert(save(Dense(seed=seed), tmp_path / f"m{seed}"))
+        with opened(target, "v2") as call, counting(1):
+            call(x=random(1, 32))
+        del call
+        gc.collect()
+    still_open = [file.path for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+    assert len(still_open) <= 10
+    assert_serves(loaded, module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -19,11 +20,14 @@ from tftrt_py.compat.parameters import (
 )
 from tftrt_py.conversion.report import Report
 from tftrt_py.errors import InvalidOption
+from tftrt_py.graph import ops
 from tftrt_py.options import Options, name_list
 from tftrt_py.tf.files import absolute
 from tftrt_py.tf.saved_model import SavedModel
 
 PathLike = str | os.PathLike[str]
+
+_log = logging.getLogger("tftrt")
 
 
 def _names(nodes: Iterable[Any] | None) -> list[str]:
@@ -85,6 +89,10 @@ class TrtGraphConverter:
                 )
             [signature] = model.signatures
             graph_def = model.frozen_graph_def()
+            if any(node.op in ops.VARIABLES or "Table" in node.op for node in graph_def.node):
+                _log.warning(
+                    "The returned GraphDef has tables or variables that nothing fills. Use save() instead."
+                )
             inputs, outputs = (
                 [spec.tensor for spec in signature.inputs.values()],
                 [*signature.outputs.values(), *outputs],

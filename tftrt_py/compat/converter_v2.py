@@ -32,7 +32,15 @@ from tftrt_py.tf.output import staged
 
 InputFn = Callable[[], Iterable[Any]]
 
-_SAVED_MODEL_ENTRIES = {*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb", "variables", "assets"}
+_SAVED_MODEL_ENTRIES = {
+    *SAVED_MODEL_FILES,
+    "fingerprint.pb",
+    "keras_metadata.pb",
+    "variables",
+    "assets",
+    "assets.extra",
+    "debug",
+}
 
 
 class Recording:

@@ -11,7 +11,7 @@ from tftrt_py.conversion.engines import Draft
 from tftrt_py.conversion.ranges import BREADTHS, SAMPLES_ONLY, InputRanges, Ranges, corner, shape_range
 from tftrt_py.graph.fingerprint import SMALL_ELEMENTS
 from tftrt_py.graph.ir import Graph, Value
-from tftrt_py.graph.types import element_count
+from tftrt_py.graph.types import element_count, shape_fits
 from tftrt_py.passes.infer import Inference
 from tftrt_py.rewrite.entry import Entry
 from tftrt_py.rewrite.extract import boundary_of
@@ -56,6 +56,7 @@ class Profiles:
             for call in entry.calls
             for key, position in call.feeds.items()
             if key in ranges.get(call.name, ())
+            and shape_fits(ranges[call.name][key][1], entry.graph.inputs[position].shape)
         }
         corners: list[list[Value]] = []
         for index, (source, argument) in enumerate(
@@ -70,7 +71,8 @@ class Profiles:
             derived = [] if is_settled else [inputs[index] for inputs in corners]
             calls = draft.seen_shapes
             seen = [shapes[index] for shapes in calls if len(shapes[index]) == len(argument.shape or ())]
-            bounds = fed.get(source) or shape_range(argument.shape, argument.dtype, seen, breadth)
+            given = fed.get(source) if source in fed and shape_fits(fed[source][1], argument.shape) else None
+            bounds = given or shape_range(argument.shape, argument.dtype, seen, breadth)
             assert bounds is not None and argument.shape is not None
             table = np.array(bounds, np.int64).reshape(3, -1)
             for axis, fixed in enumerate(argument.shape):

@@ -85,8 +85,14 @@ def load_sample(path: Path) -> dict[str, np.ndarray] | np.ndarray:
 
 
 def _each(samples: Any) -> Iterator[Any]:
+    samples = samples() if callable(samples) else samples
+    if not isinstance(samples, Iterable | os.PathLike | None):
+        raise InvalidOption(
+            f"samples must be an iterable of {{input name: array}}, not {type(samples).__name__}."
+        )
     single = isinstance(samples, str | os.PathLike | Mapping) or hasattr(samples, "shape")
-    for sample in [samples] if single else () if samples is None else samples:
+    items: Any = [samples] if single else () if samples is None else samples
+    for sample in items:
         yield load_sample(Path(sample)) if isinstance(sample, str | os.PathLike) else sample
 
 
@@ -113,7 +119,10 @@ def _named(sample: Any, signature: Signature) -> dict[str, Any] | None:
 
 
 def _fitted(value: Any, key: str, spec: Input, number: int) -> np.ndarray:
-    array, dtype = np.asarray(value), numpy_dtype(spec.dtype)
+    try:
+        array, dtype = np.asarray(value), numpy_dtype(spec.dtype)
+    except ValueError:
+        raise InvalidOption(f"Sample {number} gives {key!r} with rows of unequal length.") from None
     if spec.dtype == "string":
         fits = array.dtype.kind in "SUO"
     elif dtype.kind in "iub":

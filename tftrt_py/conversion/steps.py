@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import time
@@ -203,6 +204,7 @@ class Conversion:
                     if verdict.rejected:
                         continue
                     self.report.output_errors = verdict.errors
+                    _return_free_memory()
             self.report.precision = None
             if drafts and self.options.precision != "fp32":
                 with self.step("precision", f"Choosing what runs in {self.options.precision}"):
@@ -284,6 +286,12 @@ class Conversion:
             report.notes.append("No samples were given, so the result was not compared with the original.")
         if drafts and self._flavour is None and self.options.backend == "auto":
             report.notes.append("No TensorRT can build here, so no plan is stored. `tftrt doctor` says why.")
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what the check's sessions freed, just when the builder's process needs it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def describe_record(engine: EngineReport, record: EngineRecord) -> None:

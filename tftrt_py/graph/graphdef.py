@@ -180,6 +180,8 @@ def fetchable_outputs(node: Node, asked_for: int = 0) -> list[Value]:
 def keep_fetchable(graph: Graph, name: str) -> None:
     """Makes a node of a top-level graph an output or target, so that its name outlives every rewrite."""
     node = find_node(graph, name)
+    if split_name(name)[1] > 0:
+        find_value(graph, name)
     if not node.outputs:
         graph.targets[node] = None
     for value in fetchable_outputs(node, split_name(name)[1]):

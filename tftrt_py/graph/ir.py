@@ -385,6 +385,12 @@ def ancestors(roots: Iterable[Node], stop_at: Iterable[Value] = ()) -> dict[Node
     return seen
 
 
+def recorded_shape(value: Value) -> Shape:
+    """What TensorFlow noted when it built the graph. An edit since then may have made it wrong."""
+    recorded = value.producer.attr("_output_shapes")
+    return recorded[value.index] if recorded and len(recorded) == len(value.producer.outputs) else None
+
+
 def output_of(node: Node, index: int) -> Value | None:
     """An unregistered op has as many outputs as its consumers say."""
     if index >= len(node.outputs) and ops.op_def(node.op) is None and index < ops.MAX_OUTPUTS:

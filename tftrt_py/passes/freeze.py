@@ -43,7 +43,10 @@ def is_only_read(variable: Value, ignoring: Container[Node] = ()) -> bool:
 
 def _body_only_reads(key: str, body: Graph, index: int) -> bool:
     argument = body.inputs[index]
-    returned_at = {slot for user, slot in argument.uses if user is body.sink}
+    aliases = [argument]
+    for value in aliases:
+        aliases += [user.outputs[0] for user in value.consumers if user.op in _FORWARDS]
+    returned_at = {slot for value in aliases for user, slot in value.uses if user is body.sink}
     return returned_at <= ({index} if key == "body" else set()) and is_only_read(argument, {body.sink})
 
 

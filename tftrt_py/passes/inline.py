@@ -7,7 +7,7 @@ from tftrt_py.graph import ops
 from tftrt_py.graph.bodies import first_operand
 from tftrt_py.graph.frames import has_dataflow_control
 from tftrt_py.graph.graphdef import MAX_NODES
-from tftrt_py.graph.ir import Graph, Node, Value, ancestors
+from tftrt_py.graph.ir import Graph, Node, Value, ancestors, recorded_shape
 from tftrt_py.graph.library import Library
 
 MAX_CALL_DEPTH = 100
@@ -19,8 +19,18 @@ def inline_calls(graph: Graph, library: Library) -> bool:
 
 
 def needs_xla(graph: Graph) -> bool:
-    """Such ops have no kernel outside of the compiled function that holds them."""
-    return any(node.op.startswith("Xla") and node.op != "XlaCallModule" for node in graph)
+    """Whether the function has an op that TensorFlow can run only by compiling it."""
+    is_compiled = "_XlaMustCompile" in graph.origin.attr and graph.origin.attr["_XlaMustCompile"].b
+    return any(
+        (node.op.startswith("Xla") and node.op not in ("XlaCallModule", "XlaDynamicUpdateSlice"))
+        or (is_compiled and node.op == "Conv3D" and _may_be_grouped(node))
+        for node in graph
+    )
+
+
+def _may_be_grouped(convolution: Node) -> bool:
+    image, kernel = map(recorded_shape, convolution.inputs)
+    return not image or not kernel or image[convolution.attr("data_format").index("C")] != kernel[3]
 
 
 class _Inliner:

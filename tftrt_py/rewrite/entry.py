@@ -31,7 +31,9 @@ class Entry:
     other_calls: list[Call] = field(default_factory=list)
     # What loading the model runs, before any engine or weight can be relied on.
     startup: Call | None = None
-    # A GraphDef on its own: callers may fetch any one output, and it has no folder for weights.
+    # As in TensorFlow 1, callers may fetch any one output and feed only what it needs.
+    fetched_apart: bool = False
+    # A GraphDef on its own, which has no folder for weights.
     is_bare: bool = False
     # It gets no engine of its own, only those that other entries have.
     reuses_only: bool = False
@@ -59,7 +61,7 @@ class Entry:
                 labels[node] |= 1 << bit
         for node in self.needed_at_startup(graph):
             labels.pop(node, None)
-        if self.is_bare and len(graph.outputs) + len(graph.targets) > 1:
+        if self.fetched_apart and len(graph.outputs) + len(graph.targets) > 1:
             available = _available_sources(graph, labels)
             return {node: (label, available[node]) for node, label in labels.items()}
         return dict(labels)
@@ -76,9 +78,9 @@ def _available_sources(graph: Graph, needed: Mapping[Node, object]) -> dict[Node
     def spread_forward(node: Node) -> bool:
         before = sources[node]
         for value in node.inputs:
-            sources[node] |= fed.get(value) or sources[value.producer]
+            sources[node] |= fed.get(value) or sources.get(value.producer, 0)
         for other in node.control_inputs:
-            sources[node] |= sources[other]
+            sources[node] |= sources.get(other, 0)
         return sources[node] != before
 
     def spread_backward(node: Node) -> bool:

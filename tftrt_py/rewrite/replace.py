@@ -46,6 +46,11 @@ def replace_segment(graph: Graph, nodes: Sequence[Node], name: str, store: Store
 
     native = extract(f"{name}_native_segment", nodes, boundary)
     for inner in native.walk():
+        for node in inner:
+            if "_gradient_op_type" in node.attrs:
+                node.set_attr(
+                    "_gradient_op_type", None
+                )  # Or the loader warns that it cannot find the gradient.
         externalize_weights(inner, [node for node in inner if is_weight(node)], store)
     served, fallback = Graph(f"{name}_served", True), Graph(f"{name}_fallback", True)
     for branch in (served, fallback):
@@ -132,6 +137,8 @@ def _unwrap(graph: Graph, weights: StoredWeights) -> bool:
             # The fallback does not read the engine's results, so any tensor can stand for them.
             arguments = [engine.inputs[0] if v.producer is engine else v for v in operands(node)]
             node.set_inputs(engine.inputs)
+            if engine in node.control_inputs:
+                node.drop_control_input(engine)
             node.run_after(engine.control_inputs)
             graph.replace_node(engine, [engine.inputs[0]] * len(engine.outputs), [node])
             splice(graph, node, node.bodies["else_branch"], arguments, in_frames)

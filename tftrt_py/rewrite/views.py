@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 
-from tftrt_py.graph import ops
-from tftrt_py.graph.ir import Facts, Graph, Node, Value
+from tftrt_py.graph.ir import Facts, Graph, Node, Value, recorded_shape
 from tftrt_py.graph.types import HANDLE_DTYPES, Shape, shape_fits
 from tftrt_py.options import Dims
 from tftrt_py.passes.infer import Inference
@@ -40,11 +39,6 @@ def lacks_rank(value: Value) -> bool:
     return value.shape is None and value.dtype not in HANDLE_DTYPES and bool(value.uses)
 
 
-def _recorded_shape(value: Value) -> Shape:
-    recorded = value.producer.attr("_output_shapes") if value.producer.op != ops.ARGUMENT else None
-    return recorded[value.index] if recorded and len(recorded) == len(value.producer.outputs) else None
-
-
 def _fed_shapes(entry: Entry, graph: Graph, shapes: Mapping[str, Mapping[str, Dims]]) -> dict[Value, Dims]:
     """`shapes` is by call and then by input name."""
     fed = {}
@@ -67,7 +61,7 @@ def with_guessed_ranks(
 
     def guess(inner: Graph, value: Value) -> Shape:
         sampled = fed[value] if value in fed else seen.get(inner, value)
-        recorded = _recorded_shape(value)
+        recorded = recorded_shape(value)
         if sampled is None or (recorded is not None and shape_fits(sampled, recorded)):
             return recorded
         return (None,) * len(sampled)
@@ -91,7 +85,7 @@ def at_shapes(
 
     def guess(inner: Graph, value: Value) -> Shape:
         sampled = fed[value] if value in fed else seen.get(inner, value)
-        return _recorded_shape(value) if sampled is None else sampled
+        return recorded_shape(value) if sampled is None else sampled
 
     inference.annotate(graph, guess)
     return graph

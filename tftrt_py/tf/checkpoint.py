@@ -16,7 +16,7 @@ from tftrt_py.errors import InvalidModel, TftrtError
 from tftrt_py.graph.attrs import types_attr
 from tftrt_py.graph.bodies import behind_identities
 from tftrt_py.graph.ir import Graph, Node, Value
-from tftrt_py.graph.types import Constant, numpy_dtype
+from tftrt_py.graph.types import Constant, format_shape, numpy_dtype, shape_fits
 from tftrt_py.passes.execute import eager_on_cpu
 from tftrt_py.tf.files import refuse_other_formats
 
@@ -78,6 +78,24 @@ class Checkpoint:
         except (tf.errors.OpError, RuntimeError, IndexError) as error:
             raise self._damaged(error) from None
 
+    def require(self, restored: Restored) -> None:
+        """Raises if the checkpoint cannot fill the variable."""
+        key, node = restored.key, restored.variable.producer
+        problem = f"has no tensor {key.name!r}" if key.name not in self.dtypes else None
+        takes_any_shape = node.op == "Variable" or (
+            restored.assign.op == "Assign" and not restored.assign.attr("validate_shape")
+        )
+        if (
+            not problem
+            and not takes_any_shape
+            and not shape_fits(shape := self.constant(key).shape, node.attr("shape"))
+        ):
+            problem = (
+                f"gives {node.name!r} the shape {format_shape(shape)}, not {format_shape(node.attr('shape'))}"
+            )
+        if problem:
+            raise InvalidModel(f"The checkpoint in {self.prefix.parent} {problem}. Is it from another model?")
+
     def constant(self, key: Key) -> Constant:
         if key not in self._constants:
             whole = self._shapes[key.name]
@@ -101,9 +119,9 @@ class Checkpoint:
             return None
         return TrackableObjectGraph.FromString(self.read(OBJECT_GRAPH_KEY).item())
 
-    def write(self, folder: Path, without: Collection[str]) -> None:
-        """Writes a copy that lacks those tensors, and that has `object_graph` as it now is."""
-        names = [name for name in sorted(self.dtypes) if name not in without and name != OBJECT_GRAPH_KEY]
+    def write(self, folder: Path, without: Collection[str], empty_key: str) -> None:
+        """Writes a copy that lacks those tensors, has `object_graph` as it now is, and has one empty tensor more."""
+        names = sorted(self.dtypes.keys() - {*without, OBJECT_GRAPH_KEY, empty_key})
         (folder / "variables").mkdir()
         with eager_on_cpu():
             tensors = []
@@ -118,14 +136,12 @@ class Checkpoint:
                     )
             except tf.errors.OpError as error:
                 raise self._damaged(error) from None
+            names, tensors = [*names, empty_key], [*tensors, np.zeros(0, np.int64)]
             if self.object_graph is not None:
                 names, tensors = [*names, OBJECT_GRAPH_KEY], [*tensors, self.object_graph.SerializeToString()]
+            prefix, slices = str(folder / "variables" / "variables"), [""] * len(names)
             try:
-                if names:
-                    prefix = str(folder / "variables" / "variables")
-                    tf.raw_ops.SaveV2(
-                        prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors
-                    )
+                tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=slices, tensors=tensors)
             except tf.errors.OpError as error:
                 raise TftrtError(
                     f"Cannot write the checkpoint: {error.message}. Nothing was written."

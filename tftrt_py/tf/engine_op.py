@@ -11,11 +11,12 @@ import weakref
 from collections.abc import Hashable
 
 import numpy as np
+import tensorflow as tf
 
 from tftrt_py.errors import Fallback, TftrtError
 from tftrt_py.graph import ops
 from tftrt_py.graph.types import dtype_enum
-from tftrt_py.runtime.pack import DamagedPack, Pack, read_blob
+from tftrt_py.runtime.pack import Blobs, DamagedPack, Pack, read_blob
 from tftrt_py.runtime.stats import record_call, record_fallback
 from tftrt_py.tf import registry
 from tftrt_py.tf.c_api import Attributes
@@ -105,14 +106,18 @@ class _WeightsKernel:
             call.share(index, tensor)
 
     def _load(self) -> list[Tensor]:
-        blobs, tensors = registry.blobs(), []
+        blobs: Blobs = {}
+        tensors = []
         for (digest, shape), (enum, dtype) in self._entries:
             tensor = _weights.get(key := (digest, enum, *shape))
             if tensor is None:
                 if digest not in blobs:
+                    blobs = registry.blobs_beside(digest)
+                if digest not in blobs:
                     raise TftrtError(
-                        "The model's weights are not loaded. They are in its assets folder, and load with its "
-                        "init op. When you save a converted model again, keep the whole loaded object."
+                        "The model's weights are not loaded. They are its assets, and load with its init op, or with "
+                        "tables_initializer() if it was loaded into a tf.Graph. When you save a converted model "
+                        "again, keep the whole loaded object."
                     )
                 array = np.frombuffer(read_blob(blobs, digest), dtype).reshape(shape)
                 tensor = _weights[key] = Tensor(enum, array)
@@ -120,18 +125,25 @@ class _WeightsKernel:
         return tensors
 
 
-def _load_pack(call: Call) -> None:
-    path = os.fsdecode(call.input_text(0))
-    try:
-        registry.add_file(path)
-    except (DamagedPack, OSError) as error:
-        damage = (
-            error if isinstance(error, DamagedPack) else DamagedPack(f"Cannot read {path}: {error.strerror}.")
-        )
-        # Saving the model again may add a number to the file's name.
-        if ENGINE_SUFFIX not in os.path.basename(path):
-            raise damage from None
-        _warn_damaged(damage)
+class _LoadKernel:
+    def __init__(self, attributes: Attributes) -> None:
+        self._pack: Pack | None = None  # Holding it keeps it open.
+
+    def __call__(self, call: Call) -> None:
+        path = os.fsdecode(call.input_text(0))
+        try:
+            self._pack = registry.add_file(path)
+        except DamagedPack as error:
+            # Saving the model again may add a number to the file's name.
+            if ENGINE_SUFFIX not in os.path.basename(path):
+                raise
+            _warn_damaged(error)
+
+
+def _no_gradient(*_: object) -> None:
+    raise TftrtError(
+        "An engine has no gradient. Under a GradientTape, call the model inside tape.stop_recording()."
+    )
 
 
 def register() -> None:
@@ -157,5 +169,6 @@ def register() -> None:
         register_op(
             ops.WEIGHTS, [], ["weights: dtypes"], ["dtypes: list(type)", "index: string"], _WeightsKernel
         )
-        register_op(ops.LOAD_PACK, ["path: string"], [], [], lambda _: _load_pack)
+        register_op(ops.LOAD_PACK, ["path: string"], [], [], _LoadKernel)
+        tf.RegisterGradient(ops.ENGINE)(_no_gradient)
         _registered = True

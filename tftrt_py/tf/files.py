@@ -12,7 +12,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tftrt_py.errors import InvalidModel
+from tftrt_py.errors import InvalidModel, InvalidOption
 
 M = TypeVar("M", bound=Message)
 
@@ -32,6 +32,8 @@ _OTHER_FORMATS = (
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(path):
+        raise InvalidOption(f"{path} is not a local path. Convert a local copy, and upload the result.")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 

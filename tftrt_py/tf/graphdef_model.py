@@ -64,11 +64,19 @@ def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Val
         inputs[name] = Input(
             value.name, value.dtype, value.shape if value.producer.op in _PLACEHOLDERS else None, optional
         )
-    return Signature(SIGNATURE_NAME, inputs, outputs), list(fed), list(fetches)
+    return (
+        Signature(SIGNATURE_NAME, inputs, outputs),
+        list(fed),
+        [*fetches, *_setup_ops(graph), *_table_initializers(graph)],
+    )
 
 
 def _is_sink(node: Node) -> bool:
     return not node.control_users and not any(value.uses for value in node.outputs)
+
+
+def _table_initializers(graph: Graph) -> list[str]:
+    return [node.name for node in graph if node.op.startswith(("InitializeTable", "LookupTableImport"))]
 
 
 def _setup_ops(graph: Graph) -> list[str]:
@@ -92,10 +100,9 @@ class GraphDefModel(Model):
         self._library = Library(graph_def)
         graph = read_graph(graph_def)
         graph.order()
-        signature, graph.inputs, fetches = graph_signature(graph, options)
-        tables = [node.name for node in graph if node.op.startswith(_TABLE_INITIALIZERS)]
-        self._startup: list[tuple[str, dict[str, str]]] = [(name, {}) for name in tables]
-        for name in (*fetches, *_setup_ops(graph), *tables):
+        signature, graph.inputs, kept = graph_signature(graph, options)
+        self._startup: list[tuple[str, dict[str, str]]] = [(name, {}) for name in _table_initializers(graph)]
+        for name in kept:
             keep_fetchable(graph, name)
         inline_calls(graph, self._library)
         self.had_engines |= unwrap_engines(
@@ -103,7 +110,7 @@ class GraphDefModel(Model):
         )
         feeds = {name: position for position, name in enumerate(signature.inputs)}
         call = Call(SIGNATURE_NAME, feeds, tuple(signature.outputs.values()))
-        self.entries = [Entry(graph, [call], is_bare=True, is_changed=self.had_engines)]
+        self.entries = [Entry(graph, [call], fetched_apart=True, is_bare=True, is_changed=self.had_engines)]
         self.signatures = [signature]
 
     def original(self) -> Program:
@@ -136,9 +143,6 @@ class GraphDefModel(Model):
 
     def write(self, path: Path, rewritten: Rewritten) -> None:
         write_graph_def(path, self.to_graph_def(rewritten))
-
-
-_TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 
 
 def _pack(records: Sequence[EngineRecord], blobs: Iterable[tuple[str, memoryview]]) -> AttrValue:

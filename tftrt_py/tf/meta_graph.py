@@ -12,9 +12,11 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework.ops import get_collection_proto_type
 
 from tftrt_py.errors import InvalidOption
+from tftrt_py.graph import ops
 from tftrt_py.graph.graphdef import split_name
 from tftrt_py.graph.ir import Graph
 from tftrt_py.options import suggest
+from tftrt_py.tf.known_ops import all_nodes
 from tftrt_py.tf.model import Input, Signature
 
 INIT_SIGNATURE = "__saved_model_init_op"
@@ -35,6 +37,19 @@ def choose_meta_graph(saved_model: SavedModel, tags: Sequence[str]) -> MetaGraph
             f"No MetaGraph has the tags {','.join(sorted(wanted))}. Pass --tags with one of: {offered}."
         )
     return by_tags[wanted]
+
+
+def require_one_converted_meta_graph(saved_model: SavedModel) -> None:
+    engines = (ops.ENGINE, "TRTEngineOp")
+    converted = [
+        ",".join(meta.meta_info_def.tags)
+        for meta in saved_model.meta_graphs
+        if any(node.op in engines for node in all_nodes(meta.graph_def))
+    ]
+    if len(converted) > 1:
+        raise InvalidOption(
+            f"Several MetaGraphs have engines. Restore them in turn, with --tags: {'; '.join(converted)}."
+        )
 
 
 def _tensors(key: str, info: TensorInfo) -> Iterator[tuple[str, str]]:

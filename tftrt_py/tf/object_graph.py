@@ -135,14 +135,18 @@ class ObjectGraph:
             functions[new].CopyFrom(functions[old])
             functions[new].bound_inputs[:] = bound_inputs
             del functions[old]
-        for node in self.proto.nodes:
+        for node_id, node in enumerate(self.proto.nodes):
+            names = self._names_in(node_id)
+            if replacements.keys().isdisjoint(names):
+                continue
+            names = [replacements[name][0] if name in replacements else name for name in names]
+            holder = getattr(node, node.WhichOneof("kind"))
             if node.HasField("function"):
-                names = node.function.concrete_functions
-                names[:] = [replacements[name][0] if name in replacements else name for name in names]
-            elif node.HasField("bare_concrete_function"):
-                bare = node.bare_concrete_function
-                if bare.concrete_function_name in replacements:
-                    bare.concrete_function_name = replacements[bare.concrete_function_name][0]
+                holder.concrete_functions[:] = names
+            else:
+                [holder.concrete_function_name] = names
+            if holder.HasField("function_spec"):
+                holder.function_spec.ClearField("jit_compile")  # XLA cannot compile an engine.
 
     def remove_functions(self, names: Collection[str]) -> None:
         holders = set()
@@ -173,8 +177,8 @@ class ObjectGraph:
         for twin in twins:
             self._in_checkpoint.nodes[twin].Clear()
 
-    def remove_with_parts(self, node_ids: Collection[int]) -> None:
-        """Also removes their children and functions."""
+    def remove_with_parts(self, node_ids: Collection[int]) -> set[int]:
+        """Also removes their children and functions. Returns all that went."""
         doomed = list(node_ids)
         for node_id in doomed:
             doomed += [
@@ -183,6 +187,7 @@ class ObjectGraph:
         for name in {name for node_id in doomed for name in self._names_in(node_id)}:
             del self.proto.concrete_functions[name]
         self.remove(doomed)
+        return set(doomed)
 
     def forget_keras(self) -> None:
         """Keras would otherwise rebuild its layers from their configs, with untrained weights."""
@@ -190,10 +195,24 @@ class ObjectGraph:
             if node.HasField("user_object") and node.user_object.identifier.startswith("_tf_keras"):
                 node.user_object.CopyFrom(_PLAIN_OBJECT.user_object)
 
-    def add(self, owner: int, name: str, **fields: Any) -> int:
+    def hold_from_functions(self, captured: int) -> None:
+        """A loaded function refers to a variable only weakly, and so fails once the model's object is dropped."""
+        for node_id, node in enumerate(self.proto.nodes):
+            if any(captured in self.bound_inputs(name) for name in self._names_in(node_id)):
+                node.children.add(node_id=captured, local_name="_tftrt_token")
+
+    def add(self, owner: int, name: str, checkpoint_key: str | None = None, **fields: Any) -> int:
         self.proto.nodes.add(**fields)
         node_id = len(self.proto.nodes) - 1
         self.proto.nodes[owner].children.add(node_id=node_id, local_name=name)
+        stored = self._in_checkpoint.nodes
+        stored.add(
+            attributes=[{"name": "VARIABLE_VALUE", "checkpoint_key": checkpoint_key}]
+            if checkpoint_key
+            else []
+        )
+        self._twins[node_id] = len(stored) - 1
+        stored[self._twins[owner]].children.add(node_id=len(stored) - 1, local_name=name)
         return node_id
 
 

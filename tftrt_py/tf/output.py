@@ -17,6 +17,10 @@ def check_destination(output: Path, source: Path | None, overwrite: bool) -> Non
         a, b = output.resolve(), source.resolve()
         if a.is_relative_to(b) or b.is_relative_to(a):
             raise InvalidOption(f"The output {output} overlaps the input {source}. Choose another path.")
+    if source is not None and source.is_dir() and "[" in str(output):
+        raise InvalidOption(
+            f"TensorFlow cannot load a SavedModel whose path has a '[' in it. Choose another than {output}."
+        )
     if Path.cwd().is_relative_to(output.resolve()):
         raise InvalidOption(f"The output {output} would replace the current folder. Choose another path.")
     if os.path.lexists(output) and not overwrite:

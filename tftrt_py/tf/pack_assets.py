@@ -17,12 +17,16 @@ from tftrt_py.graph.attrs import type_attr
 from tftrt_py.graph.graphdef import fetched, find_node
 from tftrt_py.graph.ir import Graph
 from tftrt_py.graph.library import Library
-from tftrt_py.graph.types import Constant
+from tftrt_py.graph.types import Constant, dtype_enum, shape_to_proto
 from tftrt_py.runtime.pack import is_digest
 from tftrt_py.tf.engine_op import ENGINE_SUFFIX, WEIGHTS_SUFFIX
 from tftrt_py.tf.known_ops import LEGACY_ASSET_PREFIX
 from tftrt_py.tf.meta_graph import asset_defs, remove_assets, set_init_op, startup_ops
 from tftrt_py.tf.object_graph import ObjectGraph
+
+# The value of the empty variable that converted functions capture. A checkpoint with nothing else in it has this.
+TOKEN_KEY = "_tftrt_packs/_token/.ATTRIBUTES/VARIABLE_VALUE"
+NO_PATH = Constant.of(np.array(b"", object), "string")
 
 
 def is_pack_asset(filename: str) -> bool:
@@ -36,13 +40,13 @@ def is_engine_asset(filename: str) -> bool:
 
 
 def remove_engine_assets(meta: MetaGraphDef, objects: ObjectGraph, graph: Graph) -> set[int]:
-    """Undoes `add_to_init_op` and `add_resource`, and their like in the old TF-TRT. Returns the removed resources."""
+    """Undoes `add_to_init_op` and `add_resource`, and their like in the old TF-TRT. Returns the removed objects."""
     assets = asset_defs(meta)
     doomed = {index for index, asset in enumerate(assets) if is_engine_asset(asset.filename)}
     for index in doomed:
         # The loader feeds it no more.
         node = find_node(graph, assets[index].tensor_info.name)
-        blank = graph.add_constant(node.name, Constant.of(np.array(b"", object), "string"))
+        blank = graph.add_constant(node.name, NO_PATH)
         graph.replace_node(node, [blank], [])
     nodes = objects.proto.nodes
     files = {
@@ -56,9 +60,9 @@ def remove_engine_assets(meta: MetaGraphDef, objects: ObjectGraph, graph: Graph)
         if node.HasField("resource") and any(e.node_id in files for e in node.children)
     }
     holder = objects.child(0, "trt_engine_resources") if nodes else None
-    objects.remove_with_parts({*files, *resources, *([] if holder is None else [holder])})
+    removed = objects.remove_with_parts({*files, *resources, *([] if holder is None else [holder])})
     remove_assets(meta, is_engine_asset)
-    return resources
+    return removed
 
 
 def add_to_init_op(meta: MetaGraphDef, graph: Graph, filenames: Sequence[str]) -> None:
@@ -77,9 +81,10 @@ def add_to_init_op(meta: MetaGraphDef, graph: Graph, filenames: Sequence[str]) -
 
 
 def add_resource(meta: MetaGraphDef, objects: ObjectGraph, library: Library, filenames: Sequence[str]) -> int:
-    """For `tf.saved_model.load`, which ignores the init op. Returns the resource, for functions to capture.
+    """For `tf.saved_model.load`, which ignores the init op. Returns an empty variable for functions to capture.
 
-    Capturing it makes TensorFlow refuse to save such a function again without the assets.
+    Capturing it makes TensorFlow refuse to save such a function again without the assets. Unlike the
+    resource itself, it does not become an input when `convert_variables_to_constants_v2` freezes the function.
     """
     resource = objects.add(0, "_tftrt_packs", resource={})
     positions = {asset.filename: index for index, asset in enumerate(meta.asset_file_def)}
@@ -92,7 +97,7 @@ def add_resource(meta: MetaGraphDef, objects: ObjectGraph, library: Library, fil
     attrs = {
         "dtype": type_attr("bool"),
         "shape": AttrValue(shape={}),
-        "shared_name": AttrValue(s=b"tftrt_packs"),
+        "shared_name": AttrValue(s=b"tftrt_packs_resource"),
     }
     create.add_output(create.add("handle", "VarHandleOp", attrs=attrs).outputs[0], "handle_output")
     initialize = Graph("__inference_tftrt_initialize", is_function=True)
@@ -112,7 +117,15 @@ def add_resource(meta: MetaGraphDef, objects: ObjectGraph, library: Library, fil
         )
         if graph is create:
             objects.proto.nodes[resource].dependencies.add(node_id=function, local_name=edge)
-    return resource
+    variable = {"dtype": dtype_enum("int64"), "shape": shape_to_proto((0,)), "name": "tftrt_packs"}
+    return objects.add(resource, "_token", TOKEN_KEY, variable=variable)
+
+
+def capture_token(token: int, function: Graph) -> list[int]:
+    if not any(node.op in (ops.ENGINE, ops.WEIGHTS) for graph in function.walk() for node in graph):
+        return []
+    function.add_argument("tftrt_packs", "resource", ())
+    return [token]
 
 
 _NO_ARGUMENTS = {

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tftrt_py.runtime.engine import Allocate, Engine, Host
 from tftrt_py.runtime.pack import Blobs, BlobSet, Pack
+from tftrt_py.tf.pack_files import PackFiles
 
 
 class Runner(Protocol):
@@ -20,8 +21,7 @@ class Runner(Protocol):
 
 
 _lock = threading.Lock()
-# A file's mapping is kept for good: it takes no memory, and TensorFlow may make a kernel again at any time.
-_files: dict[str, Pack] = {}
+_files = PackFiles()
 # These live for as long as a kernel holds them.
 _embedded: weakref.WeakValueDictionary[str, Pack] = weakref.WeakValueDictionary()
 _engines: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
@@ -35,11 +35,9 @@ def host() -> Host:
     return Host(threads, tensorflow_has_gpu=bool(tf.config.get_visible_devices("GPU")))
 
 
-def add_file(path: str) -> None:
-    pack = Pack.open(path)
+def add_file(path: str) -> Pack:
     with _lock:
-        # The newer mapping wins, in case the older file was damaged or has changed.
-        _files[pack.digest] = pack
+        return _files.add(path)
 
 
 def add_embedded(data: memoryview) -> Pack:
@@ -48,22 +46,19 @@ def add_embedded(data: memoryview) -> Pack:
         return _embedded.setdefault(pack.digest, pack)
 
 
-def _packs() -> list[Pack]:
-    return [*reversed(_files.values()), *_embedded.values()]
-
-
-def blobs() -> Blobs:
+def blobs_beside(digest: str) -> Blobs:
+    """The blobs of the model that has this one."""
     with _lock:
-        return BlobSet(*_trial_blobs.values(), *_packs())
+        embedded = [pack for pack in _embedded.values() if digest in pack]
+        return BlobSet(*_trial_blobs.values(), *embedded, *_files.beside(digest))
 
 
 def find_engine(key: str, embedded: list[Pack]) -> Engine | None:
     with _lock:
         engine = _engines.get(key)
-        packs = embedded or list(reversed(_files.values()))
-        own = next((pack for pack in packs if key in pack.engines), None)
-        if engine is None and own is not None:
-            engine = _engines[key] = Engine(own.engines[key], BlobSet(own, *packs), host())
+        packs = [] if engine else embedded or _files.beside(key)
+        if own := [pack for pack in packs if key in pack.engines]:
+            engine = _engines[key] = Engine(own[0].engines[key], BlobSet(*own, *packs), host())
         return engine
 
 

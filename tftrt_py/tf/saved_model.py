@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 from collections.abc import Iterable, Sequence
@@ -15,12 +16,11 @@ from tftrt_py._proto.engine_pb2 import EngineRecord
 from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
 from tftrt_py.graph.graphdef import find_node, find_value, keep_fetchable, read_graph, split_name
-from tftrt_py.graph.ir import Element, Facts, Graph, Value
+from tftrt_py.graph.ir import Graph, Value
 from tftrt_py.graph.library import Library
-from tftrt_py.graph.types import Constant, dtype_name, shape_from_proto
+from tftrt_py.graph.types import Constant
 from tftrt_py.options import Options
-from tftrt_py.passes.freeze import freeze_arguments, is_only_read
-from tftrt_py.passes.inline import inline_calls, needs_xla
+from tftrt_py.passes.inline import inline_calls
 from tftrt_py.passes.pipeline import tidy
 from tftrt_py.rewrite.entry import Call, Entry
 from tftrt_py.rewrite.replace import stored_weights, unwrap_engines
@@ -29,16 +29,21 @@ from tftrt_py.tf import meta_graph
 from tftrt_py.tf.checkpoint import Checkpoint
 from tftrt_py.tf.engine_op import ENGINE_SUFFIX, WEIGHTS_SUFFIX
 from tftrt_py.tf.files import MAX_PROTO_BYTES, SAVED_MODEL_FILES, read_saved_model
+from tftrt_py.tf.graphdef_model import embedded_packs
 from tftrt_py.tf.known_ops import all_nodes, check_ops, recover_legacy_segments
 from tftrt_py.tf.model import Model, Program, Rewritten, Signature, engine_blobs
-from tftrt_py.tf.object_graph import ObjectGraph, SavedFunction
+from tftrt_py.tf.object_graph import ObjectGraph
 from tftrt_py.tf.pack_assets import (
+    TOKEN_KEY,
     add_resource,
     add_to_init_op,
+    capture_token,
     is_engine_asset,
     is_pack_asset,
     remove_engine_assets,
 )
+from tftrt_py.tf.plain_weights import PlainWeights
+from tftrt_py.tf.saved_functions import SavedFunctions
 from tftrt_py.tf.variables import Variables
 
 
@@ -74,7 +79,11 @@ class SavedModel(Model):
         self._checkpoint = Checkpoint(folder)
         self._library = Library(meta.graph_def)
         self._objects = ObjectGraph(meta.object_graph_def, self._checkpoint.object_graph)
-        self._old_weights = stored_weights(BlobSet(*asset_packs(folder, meta, WEIGHTS_SUFFIX)))
+        self._old_weights = stored_weights(
+            BlobSet(
+                *asset_packs(folder, meta, WEIGHTS_SUFFIX), *embedded_packs(meta.graph_def, "weights_pack")
+            )
+        )
 
         graph = read_graph(meta.graph_def)
         graph.order()
@@ -86,19 +95,21 @@ class SavedModel(Model):
             if node.HasField("constant")
         }
         self._drop_custom_gradients()
-        old_resources = remove_engine_assets(meta, self._objects, graph)
+        old_objects = remove_engine_assets(meta, self._objects, graph)
         handles = self._handles_of_objects(graph)
-        self.entries = [self._open_top_level(graph, options)]
-        # For each entry but the first: its function's name, and the objects that it still captures.
-        self._functions: list[tuple[str, list[int]]] = []
-        captures: dict[Value, tuple[Entry, int]] = {}
-        pinned = self._open_functions(captures, bool(options.signatures))
+        top_level = self._open_top_level(graph, options)
+        self._functions = functions = SavedFunctions(self._objects, self._library, self.signatures)
+        functions.open(bool(options.signatures), self._old_weights, old_objects)
+        self.entries = [top_level, *functions.entries]
+        self.had_engines |= any(entry.is_changed for entry in functions.entries)
 
-        self._variables = Variables(meta, self._checkpoint, self._objects, self.entries[0], captures, handles)
+        self._variables = Variables(
+            meta, self._checkpoint, self._objects, top_level, functions.captures, handles
+        )
         if freezes:
-            self._variables.choose(options.keep_variables, pinned)
-        self._freeze_functions(old_resources, freezes)
-        self._keep_captured_tensors(pinned)
+            self._variables.choose(options.keep_variables, functions.pinned)
+            functions.freeze(self._constant_of)
+        self._keep_captured_tensors()
         self._variables.freeze_top_level()
 
     def _drop_custom_gradients(self) -> None:
@@ -123,6 +134,10 @@ class SavedModel(Model):
         index = self._checkpoint.prefix.with_suffix(".index")
         has_state = self._objects.proto.nodes or any(node.op in ops.VARIABLES for node in graph)
         if has_state and self._meta.saver_def.restore_op_name and not index.exists():
+            if self._meta.saver_def.version == self._meta.saver_def.V1:
+                raise InvalidModel(
+                    "The model's checkpoint is in the V1 format. Load it and save it again with the default Saver."
+                )
             raise InvalidModel(
                 f"The model's checkpoint is missing: there is no {index}. Copy the whole model again."
             )
@@ -159,81 +174,17 @@ class SavedModel(Model):
         graph.inputs = list(positions)
         inline_calls(graph, self._library)
         self.had_engines |= unwrap_engines(graph, self._old_weights)
-        entry.is_changed = self.had_engines
+        entry.is_changed, entry.fetched_apart = self.had_engines, not self._objects.proto.nodes
         return entry
 
-    def _open_functions(self, captures: dict[Value, tuple[Entry, int]], only_signatures: bool) -> set[int]:
-        """Adds an entry for each saved function. Returns the objects captured by those that must stay as they are."""
-        pinned: set[int] = set()
-        training_traces = []
-        for saved in self._objects.functions():
-            bound = self._objects.bound_inputs(saved.name)
-            if saved.is_internal or needs_xla(self._library.template(saved.name)):
-                pinned.update(bound)
-                continue
-            graph = self._library.template(saved.name).copy()
-            inline_calls(graph, self._library)
-            arguments = graph.inputs[len(graph.inputs) - len(bound) :]
-            for value, node_id in zip(arguments, bound, strict=True):
-                if self._objects.kind(node_id) == "variable":
-                    variable = self._objects.proto.nodes[node_id].variable
-                    value.facts = Facts(
-                        (), element=Element(dtype_name(variable.dtype), shape_from_proto(variable.shape))
-                    )
-            # Such a trace updates batch-norm statistics, which could then never become weights.
-            is_training = saved.keras_role and self._objects.was_traced_for_training(saved.name)
-            if is_training and not all(
-                is_only_read(value) for value in arguments if value.dtype == "resource"
-            ):
-                training_traces.append(saved.name)
-                continue
-            entry = Entry(
-                graph,
-                self._calls_of(saved, graph, len(bound)),
-                is_changed=unwrap_engines(graph, self._old_weights),
-            )
-            entry.reuses_only = saved.keras_role is not None or (only_signatures and saved.signature is None)
-            self.had_engines |= entry.is_changed
-            captures.update(
-                (value, (entry, node_id)) for value, node_id in zip(arguments, bound, strict=True)
-            )
-            self.entries.append(entry)
-            self._functions.append((saved.name, bound))
-        self._objects.remove_functions(training_traces)
-        return pinned
+    def _constant_of(self, function: Entry, node_id: int) -> Constant | None:
+        if node_id in self._captured and function.calls:
+            return self._captured[node_id].outputs[0].facts.constant
+        return self._variables.constant_of(node_id)
 
-    def _calls_of(self, saved: SavedFunction, graph: Graph, captured: int) -> list[Call]:
-        """A function borrows the shapes of the signature that it is, or that has the same inputs."""
-        arguments = [value.producer for value in graph.inputs[: len(graph.inputs) - captured]]
-        names = [node.attr("_user_specified_name") or node.name for node in arguments]
-        chosen = [signature for signature in self.signatures if saved.signature in (None, signature.name)]
-        if saved.keras_role == "layer" or (saved.signature is not None and not chosen):
-            return []
-        for signature in chosen:
-            keys = list(signature.inputs) if len(names) == len(signature.inputs) == 1 else names
-            if sorted(keys) == sorted(signature.inputs):
-                return [Call(signature.name, {key: position for position, key in enumerate(keys)})]
-        return [Call(saved.name, {name: position for position, name in enumerate(names)})]
-
-    def _freeze_functions(self, old_resources: set[int], freezes: bool) -> None:
-        for entry, (_, bound) in zip(self.entries[1:], self._functions, strict=True):
-            graph = entry.graph
-            arguments = dict(zip(graph.inputs[len(graph.inputs) - len(bound) :], bound, strict=True))
-            constants: dict[Value, Constant | None] = {}
-            for argument, node_id in arguments.items():
-                constant = self._variables.constant_of(node_id)
-                if constant is None and node_id in self._captured and freezes and entry.calls:
-                    constant = self._captured[node_id].outputs[0].facts.constant
-                if constant is not None or node_id in old_resources:
-                    constants[argument] = constant
-            if constants:
-                freeze_arguments(graph, constants)
-                bound[:] = [node_id for argument, node_id in arguments.items() if argument not in constants]
-                entry.is_changed = True
-
-    def _keep_captured_tensors(self, pinned: set[int]) -> None:
+    def _keep_captured_tensors(self) -> None:
         """Those that no function captures any more, and that no object offers, are dropped."""
-        needed = pinned.union(*(bound for _, bound in self._functions))
+        needed = self._functions.pinned | {node_id for _, node_id in self._functions.captures.values()}
         needed |= {
             edge.node_id
             for node in self._objects.proto.nodes
@@ -290,15 +241,16 @@ class SavedModel(Model):
         filenames = _write_packs(path / "assets", rewritten) if rewritten.records else []
         if filenames:
             add_to_init_op(meta, graph, filenames)
-        if objects.proto.nodes:
-            resource = add_resource(meta, objects, self._library, filenames) if filenames else None
-            self._replace_functions(rewritten.graphs[1:], resource)
-            objects.forget_keras()
+        if not filenames:
+            self._functions.store(rewritten.graphs[1:], PlainWeights(graph, objects).capture)
+        elif objects.proto.nodes:
+            token = add_resource(meta, objects, self._library, filenames)
+            self._functions.store(rewritten.graphs[1:], functools.partial(capture_token, token))
+            objects.hold_from_functions(token)
+        objects.forget_keras()
         unused_tensors = self._variables.remove_from_objects()
         if rewrites_checkpoint:
-            self._checkpoint.write(path, unused_tensors)
-        if not (path / "variables" / "variables.index").exists():
-            meta.ClearField("saver_def")
+            self._checkpoint.write(path, unused_tensors, TOKEN_KEY)
 
         graph_def = self._library.write_graph(graph, keep=objects.proto.concrete_functions)
         _refuse_old_engines(graph_def, rewritten)
@@ -310,19 +262,6 @@ class SavedModel(Model):
         meta.graph_def.CopyFrom(graph_def)
         (path / SAVED_MODEL_FILES[0]).write_bytes(self._proto.SerializeToString(deterministic=True))
         write_fingerprint(str(path))
-
-    def _replace_functions(self, graphs: Sequence[Graph | None], resource: int | None) -> None:
-        replacements = {}
-        for graph, (name, bound) in zip(graphs, self._functions, strict=True):
-            if graph is not None:
-                uses_packs = any(
-                    node.op in (ops.ENGINE, ops.WEIGHTS) for inner in graph.walk() for node in inner
-                )
-                if resource is not None and uses_packs:
-                    graph.add_argument("tftrt_packs", "resource", ())
-                    bound = [*bound, resource]
-                replacements[name] = self._library.add(graph, salt=name), bound
-        self._objects.replace_functions(replacements)
 
 
 def _size(graph_def: GraphDef) -> int:
@@ -347,6 +286,8 @@ def _copy_tree(source: Path, target: Path, skip: Iterable[str]) -> None:
         subfolders[:] = [name for name in subfolders if here / name not in skipped]
         (target / here.relative_to(source)).mkdir()
         for name in files:
+            if not (here / name).exists():
+                raise InvalidModel(f"{here / name} is a link that leads nowhere. Mend it or remove it.")
             if here / name not in skipped:
                 shutil.copyfile(here / name, target / here.relative_to(source) / name)
 

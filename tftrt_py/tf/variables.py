@@ -5,13 +5,14 @@ from __future__ import annotations
 import collections
 from collections.abc import Collection, Mapping, Sequence
 
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tftrt_py.graph import ops
 from tftrt_py.graph.graphdef import fetched, find_node, keep_fetchable, split_name
 from tftrt_py.graph.ir import Node, Value, ancestors
-from tftrt_py.graph.types import HANDLE_DTYPES, Constant
+from tftrt_py.graph.types import HANDLE_DTYPES, Constant, shape_fits
 from tftrt_py.passes.freeze import freeze_variable, is_only_read
 from tftrt_py.passes.simplify import prune
 from tftrt_py.rewrite.entry import Entry
@@ -22,6 +23,11 @@ from tftrt_py.tf.meta_graph import edit_variable_defs
 from tftrt_py.tf.object_graph import ObjectGraph
 
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def _shared_name(attrs: Mapping[str, AttrValue], node_name: str) -> bytes:
+    """Nodes with the same one are the same variable."""
+    return (attrs["shared_name"].s if "shared_name" in attrs else b"") or node_name.encode()
 
 
 class Variables:
@@ -53,6 +59,7 @@ class Variables:
         }
         self._restored: dict[Key, list[Restored]] = {}
         for user in restored:
+            checkpoint.require(user)
             self._restored.setdefault(same.get(user.key, user.key), []).append(user)
         self._object_keys = {node_id: same.get(key, key) for node_id, key in stored_as.items()}
         self.frozen: set[Key] = set()
@@ -65,19 +72,19 @@ class Variables:
         unreachable = {node for node in graph if node not in reachable}
         startup, fed = entry.needed_at_startup(graph), {value.producer for value in graph.inputs}
         sharers = collections.Counter(
-            node.attr["shared_name"].s
+            _shared_name(node.attr, node.name)
             for node in all_nodes(self._meta.graph_def)
-            if node.op in ops.VARIABLES and "shared_name" in node.attr
+            if node.op in ops.VARIABLES
         )
 
         def can_freeze(key: Key, restored: Restored) -> bool:
             variable, node = restored.variable, restored.variable.producer
-            shared_name = node.attr("shared_name")
             return (
                 node.op in ops.VARIABLES
-                and self._checkpoint.dtypes.get(key.name, "string") not in ("string", *HANDLE_DTYPES)
+                and self._checkpoint.dtypes[key.name] not in ("string", *HANDLE_DTYPES)
                 and self._checkpoint.dtypes[key.name] == node.attr("dtype")
-                and not (shared_name and sharers[shared_name.encode()] > 1)
+                and sharers[_shared_name(node.attrs, node.name)] <= 1
+                and shape_fits(self._checkpoint.constant(key).shape, node.attr("shape"))
                 and node not in startup
                 and fed.isdisjoint([node, *variable.consumers])
                 and is_only_read(variable, unreachable)
