@@ -40,7 +40,8 @@ YES, NO = given(True, "bool"), given(False, "bool")
 CONVERTS = [
     Case("then", cond, [2, 3], YES),
     Case("else", cond, [2, 3], NO),
-    Case("nested", nested, [2, 3], YES),
+    Case("nested", nested, [3], YES),
+    Case("nested_classic", nested, [2, 3], YES, flavour="classic"),
     Case("sizes_differ", lambda x, flag: tf.cond(flag, lambda: x[:1], lambda: x), [2, 3], YES),
     *(Case(f"case_{i}", switch, [3], given(i, "int32")) for i in (-1, 0, 1, 7)),
     Case("stateful_case", stateful_switch, [3], given(0, "int32")),
@@ -73,12 +74,11 @@ def padded_if_wide(x):
     return tf.tanh(tf.cond(margin > 0, lambda: tf.pad(x, [[margin, 0], [0, 0], [0, 0]]), lambda: x))
 
 
-def one_of_three_sizes(x):
-    branches = [lambda: tf.concat([x, x], 0), lambda: x[:0], lambda: x]
-    return tf.tanh(tf.switch_case(tf.shape(x)[0] - 1, branches))
+def doubled_or_dropped(x):
+    return tf.tanh(tf.cond(x[0, 0, 0] > 0, lambda: tf.concat([x, x], 0), lambda: x[1:]))
 
 
-@pytest.mark.parametrize("function", [padded_if_wide, one_of_three_sizes])
+@pytest.mark.parametrize("function", [padded_if_wide, doubled_or_dropped])
 def test_branches_of_different_shapes_build_for_a_range_of_shapes(function):
     case = Case("uneven", function, [2, 4, 3])
     record, blobs = case.record(dynamic=True)
@@ -87,6 +87,23 @@ def test_branches_of_different_shapes_build_for_a_range_of_shapes(function):
         assert_close(Engine(record, blobs).run(feeds), case.run_tensorflow(feeds, dynamic=True))
     if installed_flavour() == case.flavour:
         assert build_plan(record, blobs)[0].size > 0
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("if", nested, [2, 3], YES),
+        Case(
+            "case",
+            lambda x, i: tf.switch_case(i, [lambda: tf.sin(x), lambda: -x, lambda: x]),
+            [2, 3],
+            given(0, "int32"),
+        ),
+    ],
+    ids=str,
+)
+def test_rtx_refuses_nested_branches_of_dynamic_shape(case):
+    check_refuses(case, "cannot nest branches", dynamic=True)
 
 
 def test_branches_of_one_shape_keep_it():

@@ -46,7 +46,8 @@ These match TensorFlow on the CPU engine, but are unverified on a GPU:
 ## Control flow
 
 - **If and Case** convert when every node of every branch does, the condition is a scalar, and the results
-  agree in rank.
+  agree in rank. On TensorRT-RTX, an If inside an If, or a Case of three or more branches, needs results of
+  static shape.
 - **While** converts when every node of its body and condition does, its variables keep their shapes, and no
   shape in the body depends on the iteration. Keras's LSTM, GRU and SimpleRNN are such loops, also with masks
   or in both directions.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.bodies import operands
@@ -145,12 +147,21 @@ def _nest(
     """Each If holds the later ones in its else branch."""
     rest, results = scopes[-1], parts[-1]
     for test, scope, own in reversed(list(zip(tests, scopes, parts, strict=False))):
+        if b.flavour == "rtx" and any(map(_is_dynamic_if, (*scope.nodes, *rest.nodes))):
+            raise Unsupported("TensorRT-RTX cannot nest branches whose results have dynamic shapes")
         branches = {
             "then_branch": finish(scope, "then", [], own),
             "else_branch": finish(rest, "else", [], results),
         }
         rest = b.subgraph()
         outputs = rest.ops("If", test, outputs=len(own), **branches)
-        results = [part._replace(value=y) for part, y in zip(own, outputs, strict=True)]
+        results = [
+            part._replace(value=describe(y, part.dtype, part.shape))
+            for part, y in zip(own, outputs, strict=True)
+        ]
     b.nodes += rest.nodes
     return [describe(*part) for part in results]
+
+
+def _is_dynamic_if(node: ir.Node) -> bool:
+    return node.op_type == "If" and not all(y.shape is not None and y.shape.is_static() for y in node.outputs)
