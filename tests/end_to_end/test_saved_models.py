@@ -160,6 +160,14 @@ def test_an_op_that_only_xla_can_run_stays_compiled(tmp_path):
     assert_same_answers(tmp_path / "m", target, [("serve", {"x": random(2, 3, 3, 3, 4)})])
 
 
+def test_compiled_random_numbers_stay_the_same(tmp_path):
+    module = Dense()
+    noise = tf.function(lambda x: x + tf.random.stateless_normal([32], [1, 2]), jit_compile=True)
+    module.serve = tf.function(lambda x: module.forward(noise(x)), input_signature=[SPEC])
+    source = save(module, tmp_path / "m")
+    assert_same_answers(source, convert(source)[0], CALL)
+
+
 def test_a_function_of_another_rank_gets_its_own_engine(tmp_path):
     module = Dense()
     module.sequences = tf.function(module.forward, input_signature=[tf.TensorSpec([None, None, 32])])
@@ -292,7 +300,7 @@ def test_a_stateful_keras_rnn_gives_the_same_sequence(tmp_path):
     model = keras.Sequential(
         [keras.Input((4, 8), 2, name="x"), keras.layers.LSTM(16, stateful=True), keras.layers.Dense(3)]
     )
-    model.export(str(tmp_path / "m"), verbose=False)
+    model.export(str(tmp_path / "m"), verbose=False, input_signature=[tf.TensorSpec([2, 4, 8], name="x")])
     target, _ = convert(tmp_path / "m", samples=[random(2, 4, 8)])
     assert_same_answers(
         tmp_path / "m", target, [("serve", {"x": random(2, 4, 8, seed=seed)}) for seed in range(3)]

@@ -19,13 +19,20 @@ def inline_calls(graph: Graph, library: Library) -> bool:
 
 
 def needs_xla(graph: Graph) -> bool:
-    """Whether the function has an op that TensorFlow can run only by compiling it."""
+    """Whether the function has an op that runs, or gives the same answer, only if it is compiled."""
     is_compiled = "_XlaMustCompile" in graph.origin.attr and graph.origin.attr["_XlaMustCompile"].b
     return any(
         (node.op.startswith("Xla") and node.op not in ("XlaCallModule", "XlaDynamicUpdateSlice"))
-        or (is_compiled and node.op == "Conv3D" and _may_be_grouped(node))
-        for node in graph
+        or (is_compiled and _differs_without_xla(node))
+        for inner in graph.walk()
+        for node in inner
     )
+
+
+def _differs_without_xla(node: Node) -> bool:
+    # XLA draws other numbers from the same seed.
+    is_seeded = node.op.startswith("Stateless") and not node.op.endswith(("If", "While", "Case"))
+    return is_seeded or (node.op == "Conv3D" and _may_be_grouped(node))
 
 
 def _may_be_grouped(convolution: Node) -> bool:

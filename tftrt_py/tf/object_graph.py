@@ -94,14 +94,17 @@ class ObjectGraph:
         for edge in self.proto.nodes[signatures].children if signatures is not None else ():
             for name in self._names_in(edge.node_id):
                 found.setdefault(name, SavedFunction(name, signature=edge.local_name))
+        roles: dict[int, str] = {}
+        for node_id, node in enumerate(self.proto.nodes):
+            if node.user_object.identifier.startswith("_tf_keras"):
+                role = "layer" if node.user_object.identifier.endswith("layer") else "model"
+                roles.update(dict.fromkeys({node_id, self.child(node_id, "keras_api") or node_id}, role))
         for node_id, owner, edge_name in self._walk():
             if self.kind(owner) != "user_object" or edge_name.startswith("_self_"):
                 continue
-            role = None
-            if self.proto.nodes[owner].user_object.identifier.startswith("_tf_keras"):
-                role = "layer" if owner else "model" if edge_name in _KERAS_TRACES else None
+            keras_role = roles.get(owner) if edge_name in _KERAS_TRACES else None
             for name in self._names_in(node_id):
-                found.setdefault(name, SavedFunction(name, keras_role=role))
+                found.setdefault(name, SavedFunction(name, keras_role=keras_role))
         return [
             *found.values(),
             *(
@@ -216,7 +219,12 @@ class ObjectGraph:
         return node_id
 
 
-_KERAS_TRACES = ("__call__", "call_and_return_all_conditional_losses", "_default_save_signature")
+_KERAS_TRACES = (
+    "__call__",
+    "call_and_return_all_conditional_losses",
+    "call_and_return_conditional_losses",
+    "_default_save_signature",
+)
 
 
 def _holds_true(value: StructuredValue) -> bool:

@@ -30,13 +30,12 @@ class SavedFunctions:
         """`old_objects` are the removed ones that held the engines of an earlier conversion."""
         training_traces = []
         for saved in self._objects.functions():
-            bound, template = self._objects.bound_inputs(saved.name), self._library.template(saved.name)
-            if saved.is_internal or needs_xla(template):
+            bound, graph = self._objects.bound_inputs(saved.name), self._library.template(saved.name).copy()
+            inline_calls(graph, self._library)
+            if saved.is_internal or needs_xla(graph):
                 self.pinned.update(bound)
                 if old_objects.isdisjoint(bound):
                     continue
-            graph = template.copy()
-            inline_calls(graph, self._library)
             count = len(graph.inputs) - len(bound)
             captured = dict(zip(graph.inputs[count:], bound, strict=True))
             self._describe_variables(captured)
