@@ -29,7 +29,7 @@ Feed = dict[str, np.ndarray]
 Call = Callable[[Feed], list[np.ndarray]]
 
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "immunohistochemistry")
-IMAGENET_MEAN, IMAGENET_DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 CALIBRATION_SAMPLES, HELD_OUT_SAMPLES = 32, 200
 
 
@@ -61,9 +61,9 @@ def paragraphs(count: int) -> list[Feed]:
     encodings = map(tokenizer.encode, np.random.default_rng(0).permutation(texts)[:count].tolist())
     return [
         {
-            "token_ids": np.int32([encoding.ids]),
-            "segment_ids": np.int32([encoding.type_ids]),
-            "padding_mask": np.int32([encoding.attention_mask]),
+            "token_ids": np.array([encoding.ids], np.int32),
+            "segment_ids": np.array([encoding.type_ids], np.int32),
+            "padding_mask": np.array([encoding.attention_mask], np.int32),
         }
         for encoding in encodings
     ]
