@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TypeVar
 
@@ -83,10 +82,7 @@ class Reducer:
         options, precision = self._options, self._options.precision
         tolerance = DEFAULT_TOLERANCES[precision] if options.tolerance is None else options.tolerance
         report = PrecisionReport(precision, tolerance)
-        twins = _twins_of_unreached(drafts)
-        own = [number for number, draft in enumerate(drafts) if draft not in twins]
-        rewritten = dataclasses.replace(rewritten, engine_nodes=[rewritten.engine_nodes[n] for n in own])
-        engines = [self._start(drafts[number], rewritten) for number in own]
+        engines = [self._start(draft, rewritten) for draft in drafts]
         if checker:
             repeats = repeated_signatures(checker)
             self._observe(rewritten, engines, [s for s in self._samples if s.signature.name not in repeats])
@@ -103,8 +99,6 @@ class Reducer:
         for engine in engines:
             self._finish(engine, report)
             drop_weights(engine.model)
-        for draft, twin in twins.items():
-            self._set_recipe(draft, _FP32 if draft in self._unbuildable else self._recipes[twin])
         return report
 
     def _start(self, draft: Draft, rewritten: Rewritten) -> Choices:
@@ -185,13 +179,3 @@ class Reducer:
             del draft.record.plans[:]
         self._recipes[draft] = recipe
         draft.record.precision.CopyFrom(recipe)
-
-
-def _twins_of_unreached(drafts: Sequence[Draft]) -> dict[Draft, Draft]:
-    """Samples never run a saved function. Its engine follows one with the same graph and weights."""
-    reached = {draft.record.onnx_digest: draft for draft in drafts if draft.seen_shapes}
-    return {
-        draft: reached[draft.record.onnx_digest]
-        for draft in drafts
-        if not draft.seen_shapes and draft.record.onnx_digest in reached
-    }
