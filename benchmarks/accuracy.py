@@ -43,9 +43,7 @@ def crops(count: int, seed: int) -> list[Feed]:
         photograph = photographs[index % len(photographs)]
         side = int(min(photograph.shape[:2]) * rng.uniform(0.5, 1))
         top, left = (rng.integers(size - side + 1) for size in photograph.shape[:2])
-        crop = tf.image.resize(
-            photograph[None, top : top + side, left : left + side], (224, 224), antialias=True
-        )
+        crop = tf.image.resize(photograph[None, top : top + side, left : left + side], (224, 224), antialias=True)
         feeds.append({"images": (crop.numpy() / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION})
     return feeds
 

@@ -72,18 +72,14 @@ def speedups(rows: Row) -> dict[str, dict[str, float]]:
     samples = {name: next(iter(row["shapes"].values())) for name, row in rows.items() if "shapes" in row}
     return {
         runtime: {
-            name: gain
-            for name, cells in samples.items()
-            if (gain := ratio(cells["tensorflow"], cells.get(runtime)))
+            name: gain for name, cells in samples.items() if (gain := ratio(cells["tensorflow"], cells.get(runtime)))
         }
         for runtime in COLOURS
     }
 
 
 def inference_line(name: str, shape: str, cells: Row, precisions: list[str] | None) -> list[object]:
-    fastest = min(
-        (cells[p] for p in PEERS if "seconds" in cells.get(p, ())), key=lambda peer: peer["seconds"]
-    )
+    fastest = min((cells[p] for p in PEERS if "seconds" in cells.get(p, ())), key=lambda peer: peer["seconds"])
     error = cells.get("int8", {}).get("error")
     return [
         name,
@@ -109,9 +105,7 @@ def inference(rows: Row) -> list[str]:
     for label, own in (("Given models", False), ("Models marked †", True)):
         gains = speedups({name: row for name, row in rows.items() if row.get("own") == own}).values()
         if any(gains):
-            texts = [
-                f"{times(statistics.geometric_mean(g.values()))} ({len(g)})" if g else BLANK for g in gains
-            ]
+            texts = [f"{times(statistics.geometric_mean(g.values()))} ({len(g)})" if g else BLANK for g in gains]
             means.append([label, *texts])
     empty = [row["empty"]["seconds"] for row in rows.values() if "empty" in row]
     return [
@@ -133,9 +127,7 @@ def conversion(rows: Row) -> list[str]:
         plans = f"{ours['plans']} of {ours['engines']}" if "plans" in ours else BLANK
         lines.append([name, *cost(ours), plans, *cost(theirs), *gains])
     with_tools = sorted((row["size"], name) for name, row in rows.items() if "tools" in row)
-    tools = [
-        [f"`{tool}` on {n}", *cost(row)] for _, n in with_tools[-1:] for tool, row in rows[n]["tools"].items()
-    ]
+    tools = [[f"`{tool}` on {n}", *cost(row)] for _, n in with_tools[-1:] for tool, row in rows[n]["tools"].items()]
     return [
         table(
             ["Model", "tftrt s", "tftrt GB", "Plans built", "tf2onnx s", "tf2onnx GB", "Faster", "Smaller"],

@@ -74,12 +74,7 @@ def main() -> None:
     flags = parse_flags()
     flags.work.mkdir(parents=True, exist_ok=True)
     suites = Suites(flags.models, flags.corpus, flags.work, flags.only, flags.skip, flags.seconds)
-    jobs = [
-        (suite, name, job)
-        for suite in SUITES
-        if suite in flags.suites
-        for name, job in getattr(suites, suite)()
-    ]
+    jobs = [(suite, name, job) for suite in SUITES if suite in flags.suites for name, job in getattr(suites, suite)()]
     if flags.suites and not jobs:
         sys.exit("Nothing to run. Check --models, --corpus and --only.")
     store = flags.work / "results.json"

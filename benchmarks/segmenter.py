@@ -121,13 +121,9 @@ def print_comparison(tf_trt_python: str, size: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--nodes", type=int, default=64_000, help="size of the small graphs; the large have 10x"
-    )
+    parser.add_argument("--nodes", type=int, default=64_000, help="size of the small graphs; the large have 10x")
     parser.add_argument("--tf_trt_python", help="a Python with tensorflow==2.17.1, to run TF-TRT's pass too")
-    parser.add_argument(
-        "--only_tf_trt", action="store_true", help="run TF-TRT here; print [seconds, engines]"
-    )
+    parser.add_argument("--only_tf_trt", action="store_true", help="run TF-TRT here; print [seconds, engines]")
     arguments = parser.parse_args()
     if arguments.only_tf_trt:
         print(json.dumps(time_tf_trt(build_graph("chain", arguments.nodes))))

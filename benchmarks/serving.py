@@ -76,9 +76,7 @@ def overheads(folder: Path, seconds: float) -> Row:
     }
     for count in WEIGHT_COUNTS:
         models.dense(path := folder / f"weights{count}", count, models.NARROW)
-        probes[str(count)] = with_kernel_time(
-            converted_pair(path, 1)[1], lambda whole, inside: whole - inside
-        )
+        probes[str(count)] = with_kernel_time(converted_pair(path, 1)[1], lambda whole, inside: whole - inside)
     times, _ = interleave(probes, seconds)
     plain_op = (times["original"] - times["empty"]) / (2 * CHAIN_ENGINES)
     return {
@@ -109,15 +107,11 @@ def concurrency(paths: Mapping[str, Path], sample: Path, seconds: float) -> Row:
     with ThreadPoolExecutor(max(CALLERS)) as pool:
 
         def crowd(call: Call, callers: int) -> Probe:
-            whole = timed(
-                lambda: list(pool.map(lambda _: [call() for _ in range(CALLS_EACH)], range(callers)))
-            )
+            whole = timed(lambda: list(pool.map(lambda _: [call() for _ in range(CALLS_EACH)], range(callers))))
             whole()
             return lambda: whole() / (callers * CALLS_EACH)
 
-        times, _ = interleave(
-            {f"{name} {n}": crowd(calls[name], n) for name in calls for n in CALLERS}, seconds
-        )
+        times, _ = interleave({f"{name} {n}": crowd(calls[name], n) for name in calls for n in CALLERS}, seconds)
     if tftrt_py.stats()["fallback_calls"]:
         raise Failed("an engine fell back while it was timed")
     return {name: {n: 1 / times[f"{name} {n}"] for n in CALLERS} for name in calls}

@@ -102,9 +102,7 @@ class Suites:
         return sorted(model for model in models if not self.only or name_of(model) in self.only)
 
     def _given(self) -> list[Path]:
-        found = (
-            [*self.folder.glob("*.pb"), *filter(Path.is_dir, self.folder.iterdir())] if self.folder else []
-        )
+        found = [*self.folder.glob("*.pb"), *filter(Path.is_dir, self.folder.iterdir())] if self.folder else []
         return self._chosen([model for model in found if sample_of(model).exists()])
 
     def _room(self, name: str) -> Path:
@@ -115,9 +113,7 @@ class Suites:
         if not sample_of(model).exists():  # The sample is written last.
             isolated("models", function, self._room("models") / model.name, *arguments)
 
-    def _cached(
-        self, model: Path, target: Path, maker: str, make: Callable[[], Row], fresh: bool = False
-    ) -> Row:
+    def _cached(self, model: Path, target: Path, maker: str, make: Callable[[], Row], fresh: bool = False) -> Row:
         """Keeps `target` and its timing, or its failure, while the model and its maker are the same."""
         stamp = repr([maker, *((str(p), p.stat().st_mtime) for p in (*files_of(model), sample_of(model)))])
         note = target.with_name(f"{target.name}.json")

@@ -75,9 +75,7 @@ class Case:
     @functools.cache  # noqa: B019
     def traced(self, dynamic):
         specs = [x.spec(dynamic) for x in self.inputs]
-        return tf.function(
-            lambda *x: tf.nest.flatten(self.function(*x)), autograph=False
-        ).get_concrete_function(*specs)
+        return tf.function(lambda *x: tf.nest.flatten(self.function(*x)), autograph=False).get_concrete_function(*specs)
 
     def run_tensorflow(self, feeds, dynamic=False):
         return [np.asarray(t) for t in self.traced(dynamic)(*map(tf.constant, feeds))]

@@ -44,9 +44,7 @@ def run_graph_def(graph_def, fetches, feeds):
 
 def convert_graph(graph_def, samples=None, **options):
     """Every segment becomes an engine, with no TensorRT plan unless asked."""
-    return tftrt_py.convert_graph_def(
-        graph_def, samples, **{"minimum_segment_size": 1, "backend": "cpu"} | options
-    )
+    return tftrt_py.convert_graph_def(graph_def, samples, **{"minimum_segment_size": 1, "backend": "cpu"} | options)
 
 
 def convert(source, **options):

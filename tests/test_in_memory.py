@@ -35,9 +35,7 @@ def test_structures_are_kept(tmp_path):
     assert (tmp_path / "kept/saved_model.pb").exists()
 
 
-@pytest.mark.parametrize(
-    "wrap", [lambda x: {"z": x}, lambda x: [x], lambda x: (x, x)], ids=["dict", "list", "pair"]
-)
+@pytest.mark.parametrize("wrap", [lambda x: {"z": x}, lambda x: [x], lambda x: (x, x)], ids=["dict", "list", "pair"])
 def test_the_structure_of_a_keras_model_s_input_is_kept(wrap):
     inputs = tf.nest.map_structure(lambda _: keras.Input((4,)), wrap(0))
     model = keras.Model(inputs, keras.layers.Dense(2)(sum(tf.nest.flatten(inputs))))
@@ -48,9 +46,7 @@ def test_the_structure_of_a_keras_model_s_input_is_kept(wrap):
 def test_a_function_takes_its_signature_from_the_samples():
     module = Dense()
     function = tf.function(lambda x, scale: module.forward(x)["y"] * scale)
-    assert_same(
-        tftrt_py.accelerate(function, [(random(2, 32), 2.0)], **OPTIONS), function, random(7, 32), 5.0
-    )
+    assert_same(tftrt_py.accelerate(function, [(random(2, 32), 2.0)], **OPTIONS), function, random(7, 32), 5.0)
     fast = tftrt_py.accelerate(module.serve, **OPTIONS)
     assert_same(lambda x: fast(x=x), module.serve, random(7, 32))
     with pytest.raises(tftrt_py.InvalidOption, match="Pass samples or input_signature"):

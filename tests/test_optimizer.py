@@ -38,9 +38,7 @@ def test_passes_run_in_order_and_each_is_printed(capsys):
     assert_same_graph_answers(graph_def, result, ["y:0"], FEEDS)
 
 
-@pytest.mark.parametrize(
-    "listed", ["", 'optimizers: ["function", "constfold", "TensorRTOptimizer", "constfold"]']
-)
+@pytest.mark.parametrize("listed", ["", 'optimizers: ["function", "constfold", "TensorRTOptimizer", "constfold"]'])
 def test_a_rewriter_config_as_tf_trt_users_wrote_it(listed):
     config = text_format.Parse(
         listed
@@ -66,9 +64,7 @@ def test_a_graph_with_variables_keeps_its_initializer():
         v1.global_variables_initializer()
 
     graph_def, results = graph_def_of(stateful), []
-    optimized = tftrt_py.optimize(
-        graph_def, "y", "fold, constfold, tensorrt", minimum_segment_size=1, verbose=False
-    )
+    optimized = tftrt_py.optimize(graph_def, "y", "fold, constfold, tensorrt", minimum_segment_size=1, verbose=False)
     for version, calls in ((graph_def, 0), (optimized, 1)):
         with v1.Session(graph=tf.Graph()) as session, counting(calls):
             tf.import_graph_def(version, name="")

@@ -42,9 +42,7 @@ def open_model(source: PathLike | GraphDef, options: Options, freezes: bool = Tr
     if isinstance(source, GraphDef):
         return GraphDefModel(GraphDef.FromString(source.SerializeToString()), options)
     path = locate(absolute(source))
-    return (
-        SavedModel(path, options, freezes) if path.is_dir() else GraphDefModel(read_graph_def(path), options)
-    )
+    return SavedModel(path, options, freezes) if path.is_dir() else GraphDefModel(read_graph_def(path), options)
 
 
 @contextlib.contextmanager
@@ -59,9 +57,7 @@ def converting(
     progress = progress or silent
     with tempfile.TemporaryDirectory(prefix="tftrt-") as scratch, collector_paused():
         progress("Reading the model")
-        yield Conversion(
-            open_model(source, options), options, samples, Path(scratch), progress, shape_samples
-        )
+        yield Conversion(open_model(source, options), options, samples, Path(scratch), progress, shape_samples)
 
 
 def convert(
@@ -116,9 +112,7 @@ def convert_graph_def(graph_def: GraphDef, samples: Any = None, **options: Any) 
         return conversion.model.to_graph_def(conversion.convert()), conversion.report
 
 
-def plan(
-    input: PathLike | GraphDef, samples: Any = None, progress: Progress | None = None, **options: Any
-) -> Report:
+def plan(input: PathLike | GraphDef, samples: Any = None, progress: Progress | None = None, **options: Any) -> Report:
     """A dry run of `convert`: what would go into engines, and why the rest would not."""
     with converting(input, Options.of(**options), samples, progress) as conversion:
         conversion.plan()

@@ -49,9 +49,7 @@ def _flattened(specs: Any, arguments: tuple[Any, ...]) -> list[Any]:
     try:
         return nest.flatten_up_to(specs, arguments, check_types=False)
     except (TypeError, ValueError):
-        raise InvalidOption(
-            f"The arguments do not have the structure that the model takes: {specs}."
-        ) from None
+        raise InvalidOption(f"The arguments do not have the structure that the model takes: {specs}.") from None
 
 
 def _signature_of(model: Any, samples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -93,9 +91,7 @@ def accelerate(
     # A Keras model takes all of its inputs as one argument.
     samples = [s if isinstance(s, tuple) and not _is_keras(model) else (s,) for s in samples]
     specs = _signature_of(model, samples) if input_signature is None else tuple(input_signature)
-    flat = [
-        tf.TensorSpec(spec.shape, spec.dtype, f"input_{i}") for i, spec in enumerate(tf.nest.flatten(specs))
-    ]
+    flat = [tf.TensorSpec(spec.shape, spec.dtype, f"input_{i}") for i, spec in enumerate(tf.nest.flatten(specs))]
     keywords = {"training": False} if _is_keras(model) else {}
 
     module = tf.Module()
@@ -106,12 +102,8 @@ def accelerate(
     module.weights = list(module.serve.get_concrete_function().variables)
     if isinstance(model, tf.__internal__.tracking.Trackable):
         parts = tf.train.TrackableView(model).descendants()
-        module.tables = [
-            part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)
-        ]
-    signature = tf.function(
-        lambda *x: dict(_numbered(tf.nest.flatten(module.serve(*x)))), input_signature=flat
-    )
+        module.tables = [part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)]
+    signature = tf.function(lambda *x: dict(_numbered(tf.nest.flatten(module.serve(*x)))), input_signature=flat)
 
     folder = tempfile.TemporaryDirectory(prefix="tftrt-")
     target = Path(folder.name, "model") if output is None else output

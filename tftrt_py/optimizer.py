@@ -139,9 +139,7 @@ class _Run:
         if entry in _OWN_PASSES:
             return entry, functools.partial(self.own, entry)
         if entry in TENSORRT_NAMES:
-            given: Any = next(
-                (c.parameter_map for c in config.custom_optimizers if c.name in TENSORRT_NAMES), {}
-            )
+            given: Any = next((c.parameter_map for c in config.custom_optimizers if c.name in TENSORRT_NAMES), {})
             return entry, functools.partial(self.tensorrt, {key: decode(given[key]) for key in given})
         if entry in GRAPPLER_NAMES:
             return entry, functools.partial(self.grappler, _only(config, [entry]))
@@ -154,9 +152,7 @@ class _Run:
 
     def steps(self, optimizers: Any, config: RewriterConfig | None) -> list[tuple[str, GraphDefPass]]:
         if config is None or optimizers:
-            entries = (
-                name_list(optimizers) if isinstance(optimizers, str) else optimizers or DEFAULT_OPTIMIZERS
-            )
+            entries = name_list(optimizers) if isinstance(optimizers, str) else optimizers or DEFAULT_OPTIMIZERS
             return [self.step(entry, config or RewriterConfig()) for entry in entries]
         # As in Grappler: the listed passes or else its defaults, and then the custom ones that are not listed.
         names = [
@@ -204,9 +200,7 @@ def _optimize(
         names = names or (*node_list(graph, "train_op"), *(t for s in signatures for t in s.outputs.values()))
         # Only a tensor in mid-graph needs naming. Any Placeholder is an input.
         fed = (spec.tensor for signature in signatures for spec in signature.inputs.values())
-        options = {
-            "inputs": [t for t in fed if not find_node(parsed, t).op.startswith("Placeholder")]
-        } | options
+        options = {"inputs": [t for t in fed if not find_node(parsed, t).op.startswith("Placeholder")]} | options
     signature, _, kept = graph_signature(parsed, Options.of(outputs=names))
 
     run = _Run(list(signature.outputs), samples, options)
@@ -251,9 +245,7 @@ def optimize_file(
     if source.is_dir():
         raise InvalidOption(f"{source} is a SavedModel, and optimize takes a GraphDef. Use `tftrt convert`.")
     check_destination(target, source, overwrite)
-    graph_def, report = _optimize(
-        read_graph_def(source), fetches, optimizers, rewriter_config, samples, options
-    )
+    graph_def, report = _optimize(read_graph_def(source), fetches, optimizers, rewriter_config, samples, options)
     with staged(target, source, overwrite) as draft:
         write_graph_def(draft, graph_def)
     return report

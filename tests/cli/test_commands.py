@@ -34,9 +34,7 @@ def test_convert_verify_and_restore(tftrt, tmp_path):
     assert "already exists" in tftrt("convert", original, "new")[2]
     assert tftrt("restore", "new", "plain")[0] == 0
     assert b"TRTEngineOp" not in (tmp_path / "plain/saved_model.pb").read_bytes()
-    np.testing.assert_allclose(
-        tf.saved_model.load("plain").serve(rows())["y"], interrupted(rows()), atol=1e-6
-    )
+    np.testing.assert_allclose(tf.saved_model.load("plain").serve(rows())["y"], interrupted(rows()), atol=1e-6)
 
 
 def test_saved_model_clis_form(tftrt):
@@ -65,9 +63,7 @@ def test_json_is_all_that_goes_to_stdout(line, key, tftrt, tmp_path):
 
 
 def test_a_plan_that_falls_short_fails_and_still_writes_its_page(tftrt, tmp_path):
-    status, out, err = tftrt(
-        "plan", pair(interrupted)[0], "--require_full_conversion", "--html=p.html", *SMALL
-    )
+    status, out, err = tftrt("plan", pair(interrupted)[0], "--require_full_conversion", "--html=p.html", *SMALL)
     assert status == 1
     assert "AsString" in out
     assert "AsString" in (tmp_path / "p.html").read_text()

@@ -28,8 +28,7 @@ def parse(line):
         ("a b --exclude_nodes=my-node,x:0 --exclude_nodes y", {"exclude_nodes": ("my-node", "x:0", "y")}),
         ("a b --shapes=x:1 --shapes y:2", {"shapes": {"x": [[1]] * 3, "y": [[2]] * 3}}),
         (
-            "--dir a --output_dir b --tag_set serve tensorrt --precision_mode FP16 "
-            "--max_workspace_size_bytes 9",
+            "--dir a --output_dir b --tag_set serve tensorrt --precision_mode FP16 --max_workspace_size_bytes 9",
             {"tags": ("serve",), "precision": "FP16", "workspace_bytes": 9},
         ),
         ("--dir a --output_dir b tensorrt --convert_tf1_model True", {"convert_tf1_model": True}),

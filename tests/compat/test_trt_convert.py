@@ -63,9 +63,7 @@ def test_convert_returns_a_function_of_positions_or_names(tmp_path):
     ],
 )
 def test_build_follows_the_profile_strategy(source, tmp_path, strategy, wrap, batches):
-    converter = trt.TrtGraphConverterV2(
-        source, use_dynamic_shape=True, dynamic_shape_profile_strategy=strategy
-    )
+    converter = trt.TrtGraphConverterV2(source, use_dynamic_shape=True, dynamic_shape_profile_strategy=strategy)
     converter.convert()
     converter.build(lambda: (wrap(random(size, 32)) for size in (2, 8)))
     [engine] = converter.report.engines

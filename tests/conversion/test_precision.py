@@ -24,9 +24,7 @@ SAMPLES = [{"x": random(8, WIDTH, seed=seed)} for seed in range(10)]
 
 def dense(x, seed, scale=1):
     """Its kernel is orthogonal, so it neither grows nor shrinks an error."""
-    return tf.matmul(
-        x, np.linalg.qr(random(WIDTH, WIDTH, seed=seed))[0] * np.float32(scale), name=f"dense_{seed}"
-    )
+    return tf.matmul(x, np.linalg.qr(random(WIDTH, WIDTH, seed=seed))[0] * np.float32(scale), name=f"dense_{seed}")
 
 
 def graph_of(function, shape=(None, WIDTH)):
@@ -116,9 +114,7 @@ def conv_net(x):
     return tf.matmul(tf.reduce_mean(tf.nn.relu(x), (1, 2)), random(4, 4), name="head")
 
 
-@pytest.mark.parametrize(
-    "names, layers", [("head", 1), ("Conv2D", 1), ("bias", 1), ("h*,conv", 0), ("LRN", 2)]
-)
+@pytest.mark.parametrize("names, layers", [("head", 1), ("Conv2D", 1), ("bias", 1), ("h*,conv", 0), ("LRN", 2)])
 def test_keep_fp32_takes_nodes_globs_and_op_types(names, layers):
     converted = Converted(graph_of(conv_net, (1, 6, 6, 4)), "fp16", None, keep_fp32=names)
     assert converted.summary.layers == layers
@@ -153,9 +149,7 @@ def test_uneven_channels_are_evened_out():
     sizes = np.float32([200] * 2 + [1] * (WIDTH - 2))
     graph_def = graph_of(lambda x: tf.matmul(tf.sin(x) * sizes, random(WIDTH, WIDTH) / sizes[:, None]))
     converted = Converted(graph_def, "int8", tolerance=10)
-    assert (
-        max(converted.error(backend, random(32, WIDTH, seed=99)) for backend in ("cpu", "simulation")) < 0.03
-    )
+    assert max(converted.error(backend, random(32, WIDTH, seed=99)) for backend in ("cpu", "simulation")) < 0.03
     converted.build()
 
 
@@ -176,9 +170,7 @@ def test_calibration_memory_is_flat():
 FAKE_QUANT = {
     "args": lambda x, r: tf.quantization.fake_quant_with_min_max_args(x, -r, r, narrow_range=True),
     "vars": lambda x, r: tf.quantization.fake_quant_with_min_max_vars(x, -r / 2, r),
-    "qdq": lambda x, r: tf.quantization.quantize_and_dequantize_v2(
-        x, -r, r, range_given=True, narrow_range=True
-    ),
+    "qdq": lambda x, r: tf.quantization.quantize_and_dequantize_v2(x, -r, r, range_given=True, narrow_range=True),
 }
 
 
@@ -215,9 +207,7 @@ def test_a_keras_export_runs_in_int8_under_both_loaders(tmp_path):
     import keras
 
     keras.utils.set_random_seed(0)
-    model = keras.Sequential(
-        [keras.Input([WIDTH], name="x"), keras.layers.Dense(WIDTH, "relu"), keras.layers.Dense(8)]
-    )
+    model = keras.Sequential([keras.Input([WIDTH], name="x"), keras.layers.Dense(WIDTH, "relu"), keras.layers.Dense(8)])
     model.export(str(tmp_path / "model"), verbose=False)
     path, report = convert(tmp_path / "model", samples=SAMPLES, precision="int8", tolerance=0.1)
     assert {engine.precision for engine in report.engines} == {"int8"}

@@ -133,9 +133,7 @@ def test_a_path_that_tensorflow_takes_for_a_pattern_is_named(copy):
 
 
 def test_a_sample_that_the_model_rejects_is_named(tmp_path):
-    graph_def = graph_def_of(
-        lambda: tf.gather(random(4, 2), v1.placeholder(tf.int32, [None], "i") + 1, name="y")
-    )
+    graph_def = graph_def_of(lambda: tf.gather(random(4, 2), v1.placeholder(tf.int32, [None], "i") + 1, name="y"))
     with pytest.raises(InvalidOption, match=r"rejects sample 2: indices\[0\] = 10 is not in"):
         tftrt_py.convert_graph_def(graph_def, [np.array([0]), np.array([9])], minimum_segment_size=1)
 
@@ -165,9 +163,7 @@ def test_ordinary_variations_of_text_and_samples(tmp_path):
     np.savez(tmp_path / "unnamed.npz", random(1, 32))
     np.savez(tmp_path / "tensor.npz", **{"x:0": np.ones((2, 32), np.uint8)})
     samples = [*tmp_path.glob("*.np?"), {"x": tf.ones([1, 32])}, {"x": [[0.5] * 32]}]
-    _, report = convert(
-        tmp_path / "g.pbtxt", samples=iter(samples), inputs=" x:0 ,", outputs="y", precision="FP32"
-    )
+    _, report = convert(tmp_path / "g.pbtxt", samples=iter(samples), inputs=" x:0 ,", outputs="y", precision="FP32")
     assert report.output_errors["y"] < 1e-6
 
 

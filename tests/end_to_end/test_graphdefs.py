@@ -47,14 +47,10 @@ def test_a_file_converts_to_one_file_with_plans(tmp_path, suffix):
     target, report = convert(tmp_path / f"model{suffix}", samples=[{"x": random(2, 32)}], backend="auto")
     summary = report.to_dict()
     assert (summary["nodes_total"], summary["nodes_converted"]) == (7, 6)
-    assert [(r["op"], r["reason"]) for r in summary["refused"]] == [
-        ("BesselI0e", "no lowering rule for this op")
-    ]
+    assert [(r["op"], r["reason"]) for r in summary["refused"]] == [("BesselI0e", "no lowering rule for this op")]
     assert [engine["tensorrt_plan_bytes"] > 0 for engine in summary["engines"]] == [True, True]
     assert "x [1..32, 32]" in str(report)
-    assert_same_graph_answers(
-        mlp(), read_graph_def(target), ["y:0"], {"x:0": random(5, 32, seed=3)}, engine_calls=2
-    )
+    assert_same_graph_answers(mlp(), read_graph_def(target), ["y:0"], {"x:0": random(5, 32, seed=3)}, engine_calls=2)
 
 
 def test_the_same_input_gives_the_same_bytes():
@@ -127,9 +123,7 @@ def test_one_output_can_still_be_fetched_without_the_inputs_of_another():
     graph_def = graph_def_of(build)
     converted, _ = convert_graph(graph_def, outputs="logits, loss, unrelated")
     assert_same_graph_answers(graph_def, converted, ["logits:0"], {"x:0": random(2, 32)}, engine_calls=1)
-    assert_same_graph_answers(
-        graph_def, converted, ["unrelated:0"], {"other:0": random(2, 32)}, engine_calls=1
-    )
+    assert_same_graph_answers(graph_def, converted, ["unrelated:0"], {"other:0": random(2, 32)}, engine_calls=1)
 
 
 def test_feeds_in_mid_graph_and_outputs_of_one_node():
@@ -143,9 +137,7 @@ def test_feeds_in_mid_graph_and_outputs_of_one_node():
 
 
 def test_a_placeholder_with_a_default_can_still_be_fed():
-    graph_def = graph_def_of(
-        lambda: layer(placeholder() * v1.placeholder_with_default(2.0, [], "scale"), "y")
-    )
+    graph_def = graph_def_of(lambda: layer(placeholder() * v1.placeholder_with_default(2.0, [], "scale"), "y"))
     converted, _ = convert_graph(graph_def, [{"x": random(1, 32)}])
     for extra in ({}, {"scale:0": 5.0}):
         assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(2, 32)} | extra)
@@ -209,9 +201,7 @@ def test_control_dependencies_hold_across_an_engine():
 
     graph_def = graph_def_of(build)
     converted, _ = convert_graph(graph_def, outputs="y")
-    assert_same_graph_answers(
-        graph_def, converted, ["y:0"], {"x:0": random(2, 32), "z:0": random(2, 32, seed=1)}
-    )
+    assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(2, 32), "z:0": random(2, 32, seed=1)})
 
 
 def test_a_pinned_device_is_kept():
@@ -246,9 +236,7 @@ def with_rule(monkeypatch, op, function):
 
 def test_a_segment_that_disagrees_stays_in_tensorflow(monkeypatch):
     with_rule(monkeypatch, "Sin", lambda b, node: b.op("Cos", b.value(node.inputs[0])))
-    graph_def = graph_def_of(
-        lambda: tf.argmax(barrier(layer(barrier(tf.sin(placeholder() * 2)))), 1, name="y")
-    )
+    graph_def = graph_def_of(lambda: tf.argmax(barrier(layer(barrier(tf.sin(placeholder() * 2)))), 1, name="y"))
     converted, report = convert_graph(graph_def, [{"x": random(2, 32)}])
     assert {node.op for node in report.refused if "differs from TensorFlow" in node.reason} == {"Mul", "Sin"}
     assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(3, 32)}, engine_calls=2)

@@ -62,9 +62,7 @@ STEPS = [
         x + r.choice([tf.reduce_mean, tf.reduce_max])(y, r.sample(range(4), r.randint(1, 3)), keepdims=True)
     ),
     lambda r, x, y: x * tf.sigmoid(tf.reduce_mean(y, [1, 2]) @ weights(r, WIDTH, WIDTH))[:, None, None],
-    lambda r, x, y: tf.concat([x, y], -1)[
-        ..., r.choice([slice(None, None, 2), slice(2, 6), slice(6, 2, -1)])
-    ],
+    lambda r, x, y: tf.concat([x, y], -1)[..., r.choice([slice(None, None, 2), slice(2, 6), slice(6, 2, -1)])],
     lambda r, x, y: tf.transpose(tf.nn.softmax(tf.transpose(x, [0, 3, 1, 2]), r.randrange(4)), [0, 2, 3, 1]),
     lambda r, x, y: tf.tensordot(x, weights(r, WIDTH, WIDTH), 1),
     lambda r, x, y: normalized(x, r.choice([-1, -1, 1])) * weights(r, WIDTH),
@@ -110,8 +108,7 @@ def test_a_random_graph_gives_tensorflow_s_answers(seed):
 
     def build():
         inputs = [
-            v1.placeholder(tf.float32, shapes[0] if is_static else [None, None, None, WIDTH], name)
-            for name in "ab"
+            v1.placeholder(tf.float32, shapes[0] if is_static else [None, None, None, WIDTH], name) for name in "ab"
         ]
         with r.choice([dataflow_control, contextlib.nullcontext])():
             pool = grow(r, [*inputs, tf.add(*inputs)], r.randint(4, 16))

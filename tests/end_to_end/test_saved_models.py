@@ -39,9 +39,7 @@ def snapshot(folder):
 def keras_model(tmp_path_factory):
     keras.utils.set_random_seed(0)
     x = images = keras.Input((None, None, 3), name="images")
-    x = keras.layers.BatchNormalization(moving_mean_initializer="random_normal")(
-        keras.layers.Conv2D(64, 3)(x)
-    )
+    x = keras.layers.BatchNormalization(moving_mean_initializer="random_normal")(keras.layers.Conv2D(64, 3)(x))
     x = keras.layers.Conv2D(256, 3, groups=2, activation="gelu")(x)
     model = keras.Model(images, keras.layers.Dense(2048)(keras.layers.GlobalAveragePooling2D()(x)))
     source = tmp_path_factory.mktemp("keras") / "model"
@@ -96,9 +94,7 @@ def test_it_composes_and_is_saved_again(keras_model, tmp_path):
 
     wrapper = tf.Module()
     wrapper.inner = tftrt_py.load(tmp_path / "copy")
-    wrapper.serve = tf.function(
-        lambda x: wrapper.inner.serve(x / 2), input_signature=[tf.TensorSpec([None, 8, 8, 3])]
-    )
+    wrapper.serve = tf.function(lambda x: wrapper.inner.serve(x / 2), input_signature=[tf.TensorSpec([None, 8, 8, 3])])
     save(wrapper, tmp_path / "wrapped")
     layer = keras.layers.TFSMLayer(str(tmp_path / "copy"))
     outer = keras.Sequential([keras.Input((8, 8, 3), name="x"), keras.layers.Rescaling(0.5), layer])
@@ -123,9 +119,7 @@ for path in sys.argv[2:]:
 """
     python(code, tmp_path / "io.npz", tmp_path / "layered", tmp_path / "wrapped", again)
     native = os.environ | {"TFTRT_BACKEND": "native"}
-    python(
-        code.replace("counting(1)", "counting(0, 1)"), tmp_path / "io.npz", tmp_path / "wrapped", env=native
-    )
+    python(code.replace("counting(1)", "counting(0, 1)"), tmp_path / "io.npz", tmp_path / "wrapped", env=native)
 
 
 def test_saving_only_its_functions_is_refused_as_it_is_for_variables(tmp_path):
@@ -216,18 +210,14 @@ def test_a_variable_whose_handle_leaves_a_branch_is_not_frozen(tmp_path):
     def serve(x):
         handle = tf.cond(x[0, 0] > -9, lambda: module.bias.handle, lambda: module.bias.handle)
         tf.raw_ops.AssignAddVariableOp(resource=handle, value=x[0])
-        return {
-            "y": tf.tanh(x @ module.kernel + tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32))
-        }
+        return {"y": tf.tanh(x @ module.kernel + tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32))}
 
     source = save(module, tmp_path / "m", serve)
     assert_same_answers(source, convert(source)[0], CALL * 2)
 
 
 def test_a_converted_graph_def_inside_a_saved_model_converts_again(tmp_path):
-    graph_def = graph_def_of(
-        lambda: tf.tanh(v1.placeholder(tf.float32, [None, 32], "x") @ random(32, 32), "y")
-    )
+    graph_def = graph_def_of(lambda: tf.tanh(v1.placeholder(tf.float32, [None, 32], "x") @ random(32, 32), "y"))
 
     def wrapped(name, inner):
         module = tf.Module()
@@ -302,9 +292,7 @@ def test_a_stateful_keras_rnn_gives_the_same_sequence(tmp_path):
     )
     model.export(str(tmp_path / "m"), verbose=False, input_signature=[tf.TensorSpec([2, 4, 8], name="x")])
     target, _ = convert(tmp_path / "m", samples=[random(2, 4, 8)])
-    assert_same_answers(
-        tmp_path / "m", target, [("serve", {"x": random(2, 4, 8, seed=seed)}) for seed in range(3)]
-    )
+    assert_same_answers(tmp_path / "m", target, [("serve", {"x": random(2, 4, 8, seed=seed)}) for seed in range(3)])
 
 
 def test_tables_assets_and_examples_survive_a_move(tmp_path):
@@ -399,14 +387,10 @@ def test_a_tensorflow_1_model_with_a_training_graph(tmp_path, use_resource):
     (tmp_path / "vocabulary.txt").unlink()
     target, report = convert(source, samples=[{"x": X}])
     assert sum("MatMul" in engine.nodes for engine in report.engines) == 1
-    example = tf.train.Example(
-        features={"feature": {"x": {"float_list": {"value": X[0]}}}}
-    ).SerializeToString()
+    example = tf.train.Example(features={"feature": {"x": {"float_list": {"value": X[0]}}}}).SerializeToString()
     calls = [*CALL, ("parse", {"examples": [example]}), ("loss", {"x": X, "labels": X}), ("lookup", {"x": X})]
     # TensorFlow 2's loader cannot call a signature that writes a reference variable.
-    assert_same_answers(
-        source, target, [*calls, *[("count", {"x": X})] * 2], ["v1", "v2"] if use_resource else ["v1"]
-    )
+    assert_same_answers(source, target, [*calls, *[("count", {"x": X})] * 2], ["v1", "v2"] if use_resource else ["v1"])
     names = dict(tf.train.list_variables(str(target / "variables/variables")))
     assert "count" in names
     assert "kernel" not in names
@@ -465,9 +449,7 @@ assert "tftrt_py" not in sys.modules
 def test_a_model_from_the_old_tf_trt_converts_afresh(tmp_path, kind):
     arrays = np.load(TESTDATA / "legacy/io.npz")
     source = TESTDATA / f"legacy/saved_model_{kind}"
-    report = tftrt_py.convert(
-        source, tmp_path / "new", samples=[arrays["x"]], minimum_segment_size=1, backend="cpu"
-    )
+    report = tftrt_py.convert(source, tmp_path / "new", samples=[arrays["x"]], minimum_segment_size=1, backend="cpu")
     assert (len(report.engines), report.refused) == (1, [])
     for loader in ("v1", "v2"):
         with opened(tmp_path / "new", loader) as call, counting(1):

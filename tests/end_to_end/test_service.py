@@ -65,9 +65,7 @@ def test_an_input_that_the_original_rejects_is_still_an_error(model):
 
 def test_sample_data_is_not_stored(tmp_path):
     module = tf.Module()
-    module.serve = tf.function(
-        lambda x: {"y": x * 3 + 1}, input_signature=[tf.TensorSpec([4], tf.int64, "x")]
-    )
+    module.serve = tf.function(lambda x: {"y": x * 3 + 1}, input_signature=[tf.TensorSpec([4], tf.int64, "x")])
     source = save(module, tmp_path / "m")
     sample = np.arange(4) + 123_456_789
     as_varint = Range(min=sample[:1]).SerializeToString()[2:]
@@ -197,10 +195,7 @@ def test_a_damaged_engine_falls_back_with_a_message(tmp_path, caplog, loader, se
     with opened(target, loader) as call, counting(0, 2):
         for _ in range(2):
             assert_close(call(x=random(2, 32)), [module.serve(random(2, 32))["y"].numpy()])
-    assert (
-        sum("is damaged" in record.getMessage() for record in caplog.records if "Copy" in record.getMessage())
-        == 1
-    )
+    assert sum("is damaged" in record.getMessage() for record in caplog.records if "Copy" in record.getMessage()) == 1
 
 
 def test_damaged_weights_are_an_error_and_never_an_answer(tmp_path):

@@ -43,9 +43,7 @@ FUSED = [
     case("gru_reset_before", lambda: layers.GRU(5, reset_after=False)),
     case("masked_gru", lambda: layers.GRU(5, **EVERYTHING), SEQUENCE, STATE, masked=True),
     case("masked_lstm_last", lambda: layers.LSTM(5), masked=True),
-    case(
-        "masked_both_ways", lambda: layers.Bidirectional(layers.LSTM(5, return_sequences=True)), masked=True
-    ),
+    case("masked_both_ways", lambda: layers.Bidirectional(layers.LSTM(5, return_sequences=True)), masked=True),
 ]
 LOOPS = [
     case("simple", lambda: layers.SimpleRNN(5, return_sequences=True)),
@@ -76,9 +74,7 @@ def test_any_other_cell_is_a_loop(case):
 @pytest.mark.parametrize("case", [FUSED[0], FUSED[2]], ids=str)
 def test_extreme_values_and_other_sizes(case):
     rng = np.random.default_rng(1)
-    x, *states = (
-        rng.normal(size=(5, 9, 3) if a.ndim == 3 else (5, 5)).astype("float32") for a in case.feeds()
-    )
+    x, *states = (rng.normal(size=(5, 9, 3) if a.ndim == 3 else (5, 5)).astype("float32") for a in case.feeds())
     x[2] *= 1e4
     states[-1][3] *= 1e3
     feeds = [x, *states]

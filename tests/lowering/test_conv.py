@@ -17,9 +17,7 @@ def conv(x, kernel, strides, padding, dilations=1, depth=3):
 
 def deconv(x, size, kernel, stride, padding, dilations=1):
     shape = tf.stack([tf.shape(x)[0], *size, 2])
-    return tf.nn.conv2d_transpose(
-        x, weights(kernel, kernel, 2, 3), shape, stride, padding, dilations=dilations
-    )
+    return tf.nn.conv2d_transpose(x, weights(kernel, kernel, 2, 3), shape, stride, padding, dilations=dilations)
 
 
 def doubled(x):
@@ -28,22 +26,16 @@ def doubled(x):
 
 IMAGE = [2, 9, 8, 3]
 CONVERTS = [
-    Case(
-        "same", lambda x: [conv(x, k, s, "SAME") for k, s in [((3, 2), 1), ((3, 3), 2), ((1, 1), 2)]], IMAGE
-    ),
+    Case("same", lambda x: [conv(x, k, s, "SAME") for k, s in [((3, 2), 1), ((3, 3), 2), ((1, 1), 2)]], IMAGE),
     Case("short_kernel", lambda x: conv(x, (2, 2), [5, 4], "SAME"), IMAGE),
     Case("valid", lambda x: conv(x, (3, 2), [2, 3], "VALID"), IMAGE),
     Case("explicit", lambda x: conv(x, (3, 3), 2, [[0, 0], [1, 2], [0, 3], [0, 0]]), IMAGE),
     Case("dilated", lambda x: [conv(x, (3, 2), s, "SAME", [2, 3]) for s in (1, 2)], IMAGE),
     Case("groups", lambda x: conv(x, (3, 3), 1, "SAME", depth=2), [1, 5, 5, 4]),
-    Case(
-        "fed_filter", lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), IMAGE, Input((2, 2, 3, 4), dynamic_axes=())
-    ),
+    Case("fed_filter", lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), IMAGE, Input((2, 2, 3, 4), dynamic_axes=())),
     Case("float16", lambda x: conv(x, (3, 3), 1, "SAME"), Input(IMAGE, "float16")),
     Case("bfloat16", lambda x: conv(x, (3, 3), 1, "SAME"), Input(IMAGE, "bfloat16")),
-    Case(
-        "three_d", lambda x: tf.nn.conv3d(x, weights(2, 3, 1, 2, 3), [1, 2, 1, 2, 1], "SAME"), [1, 5, 4, 3, 2]
-    ),
+    Case("three_d", lambda x: tf.nn.conv3d(x, weights(2, 3, 1, 2, 3), [1, 2, 1, 2, 1], "SAME"), [1, 5, 4, 3, 2]),
     Case(
         "any_rank",
         lambda x: raw.Conv(input=x, filter=weights(3, 2, 3, 4), strides=[1, 2, 1, 1], padding="SAME"),
@@ -56,9 +48,7 @@ CONVERTS = [
     ),
     Case("transposed_same", lambda x: [deconv(x, doubled(x), k, 2, "SAME") for k in (1, 3, 4)], [2, 4, 3, 3]),
     Case("transposed_valid", lambda x: deconv(x, [9, 8], 3, 2, "VALID"), [2, 4, 3, 3]),
-    Case(
-        "transposed_unstrided", lambda x: deconv(x, tf.unstack(tf.shape(x)[1:3]), 2, 1, "SAME"), [2, 4, 3, 3]
-    ),
+    Case("transposed_unstrided", lambda x: deconv(x, tf.unstack(tf.shape(x)[1:3]), 2, 1, "SAME"), [2, 4, 3, 3]),
     Case(
         "transposed_explicit",
         lambda x: deconv(x, [7, 6], 3, 2, [[0, 0], [2, 1], [0, 1], [0, 0]]),
@@ -71,9 +61,7 @@ CONVERTS = [
     ),
     Case(
         "transposed_depthwise",
-        lambda x: tf.nn.depthwise_conv2d_backprop_input(
-            [1, 6, 5, 2], weights(3, 3, 2, 2), x, [1, 2, 2, 1], "SAME"
-        ),
+        lambda x: tf.nn.depthwise_conv2d_backprop_input([1, 6, 5, 2], weights(3, 3, 2, 2), x, [1, 2, 2, 1], "SAME"),
         [1, 3, 3, 4],
     ),
 ]
@@ -104,9 +92,7 @@ def test_refuses_a_dynamic_filter():
 
 
 def test_refuses_strides_with_dilations_when_transposed():
-    check_refuses(
-        Case("both", lambda x: deconv(x, [8, 6], 3, 2, "SAME", 2), [2, 4, 3, 3]), "stride and dilate"
-    )
+    check_refuses(Case("both", lambda x: deconv(x, [8, 6], 3, 2, "SAME", 2), [2, 4, 3, 3]), "stride and dilate")
 
 
 def test_hands_back_an_image_smaller_than_the_kernel():

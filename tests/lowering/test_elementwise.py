@@ -54,15 +54,10 @@ CONVERTS = [
     Case("corners", each(f"{ANY_FLOAT} {SMALL_FLOAT} Acosh Rint IsNan IsInf IsFinite"), given(CORNERS)),
     Case("acosh", each("Acosh"), Input((2, 3), low=1)),
     *(
-        Case(
-            f"unary_{t}", each(f"{ANY_FLOAT} {SMALL_FLOAT} IsNan IsInf IsFinite"), Input((3, 4), t, 0.1, 0.9)
-        )
+        Case(f"unary_{t}", each(f"{ANY_FLOAT} {SMALL_FLOAT} IsNan IsInf IsFinite"), Input((3, 4), t, 0.1, 0.9))
         for t in ("float32", "float16", "bfloat16")
     ),
-    *(
-        Case(f"unary_{t}", each("Abs Neg Sign Square Invert"), extremes(t))
-        for t in ("int8", "int32", "int64")
-    ),
+    *(Case(f"unary_{t}", each("Abs Neg Sign Square Invert"), extremes(t)) for t in ("int8", "int32", "int64")),
     Case("round_integers", each("Round Neg"), Input((3,), "int32")),
     Case("gamma", each("Lgamma Digamma"), Input((8, 8), low=-6, high=30)),
     *(
@@ -81,14 +76,8 @@ CONVERTS = [
         given(np.ravel(CORNERS)),
     ),
     Case("no_nan", each("DivNoNan Xdivy"), given([[0], [2], [-3]]), given([0, -0.0, 4])),
-    *(
-        Case(f"wraps_{t}", each(PLAIN), extremes(t), given([3, 100, 1], t))
-        for t in ("uint8", "int32", "int64")
-    ),
-    *(
-        Case(f"signs_{t}", each(f"{DIVISIONS} Mod TruncateMod"), *signs(t))
-        for t in ("float32", "int32", "int64")
-    ),
+    *(Case(f"wraps_{t}", each(PLAIN), extremes(t), given([3, 100, 1], t)) for t in ("uint8", "int32", "int64")),
+    *(Case(f"signs_{t}", each(f"{DIVISIONS} Mod TruncateMod"), *signs(t)) for t in ("float32", "int32", "int64")),
     *(Case(f"signs_{t}", each(DIVISIONS), *signs(t)) for t in ("float16", "int8")),
     Case("floor_div_extremes", lambda x: (x // 7, x // -7, x % 7), extremes("int64")),
     Case("integer_power", each("Pow"), given([[3], [-2], [0]], "int64"), given([0, 1, 39, 63], "int64")),

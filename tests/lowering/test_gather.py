@@ -7,9 +7,7 @@ raw = tf.raw_ops
 
 
 def batched(x, indices):
-    return [
-        raw.GatherV2(params=x, indices=indices, axis=a, batch_dims=n) for a, n in ((1, 1), (-1, 1), (2, -1))
-    ]
+    return [raw.GatherV2(params=x, indices=indices, axis=a, batch_dims=n) for a, n in ((1, 1), (-1, 1), (2, -1))]
 
 
 def move_about(x, i):

@@ -55,18 +55,13 @@ def checked(x):
 
 CONVERTS = [
     Case("compare_nan", comparisons, given([[0], [1], [np.nan]]), given([-0.0, 1, np.inf, np.nan])),
-    *(
-        Case(f"compare_{t}", comparisons, Input((4, 3), t, 0), given([0, 1, 2], t))
-        for t in BOUNDARY_TYPES[1:-1]
-    ),
+    *(Case(f"compare_{t}", comparisons, Input((4, 3), t, 0), given([0, 1, 2], t)) for t in BOUNDARY_TYPES[1:-1]),
     Case("logic", logic, MASK, Input((3,), "bool")),
     Case("approximate", lambda x, y: raw.ApproximateEqual(x=x, y=y, tolerance=2.0), [4, 3], [4, 3]),
     *(Case(f"select_{t}", selects, MASK, Input((3, 3), t, 0), Input((3, 3), t, 0)) for t in BOUNDARY_TYPES),
     *(Case(f"cast_{t}", casts, Input((4, 5), t, 0, 100)) for t in BOUNDARY_TYPES),
     Case("cast_wraps", casts, given([-1, 128, 300, -129, 2**20 + 1], "int32")),
-    Case(
-        "cast_truncates", lambda x: [tf.cast(x, t) for t in ("int32", "int8", "bool")], given([-1.7, 0.4, 0])
-    ),
+    Case("cast_truncates", lambda x: [tf.cast(x, t) for t in ("int32", "int8", "bool")], given([-1.7, 0.4, 0])),
     Case("cast_sign", casts, given([-128, -1, 127], "int8")),
     Case("image", lambda x: tf.cast(tf.cast(x, "float32") / 2, "uint8"), Input((2, 3, 3), "uint8", 0, 256)),
     *(
@@ -86,9 +81,7 @@ HANDS_BACK = [
     Case("infinite", checked, given([1, np.inf])),
     Case("nan", checked, given([np.nan, 1], "float16")),
     Case("beyond_uint8", lambda x: tf.cast(x, "uint8"), given([256])),
-    Case(
-        "select_does_not_broadcast", lambda c, x, y: raw.Select(condition=c, x=x, y=y), MASK, [3, 3], [1, 3]
-    ),
+    Case("select_does_not_broadcast", lambda c, x, y: raw.Select(condition=c, x=x, y=y), MASK, [3, 3], [1, 3]),
 ]
 REFUSES = [
     (Case("to_float64", lambda x: tf.cast(x, "float64"), [2]), "float64"),

@@ -46,9 +46,7 @@ def fibonacci(x):
     def body(i, items):
         return i + 1, items.write(i, items.read(i - 1) + items.read(i - 2))
 
-    return tf.while_loop(lambda i, _: i < 5, body, (2, tf.TensorArray(F32, 5).write(0, x).write(1, -x * x)))[
-        1
-    ].stack()
+    return tf.while_loop(lambda i, _: i < 5, body, (2, tf.TensorArray(F32, 5).write(0, x).write(1, -x * x)))[1].stack()
 
 
 def every_other(x):

@@ -21,9 +21,7 @@ def quantized(x, y):
 
 CONVERTS = [
     Case("int8", quantized, Input((2, 3, 70), "int8", -128, 128), Input((4, 70), "int8", -128, 128)),
-    Case(
-        "int8_past_float32", quantized, Input((2, 2500), "int8", 120, 128), Input((3, 2500), "int8", 120, 128)
-    ),
+    Case("int8_past_float32", quantized, Input((2, 2500), "int8", 120, 128), Input((3, 2500), "int8", 120, 128)),
     Case(
         "flips",
         lambda x, y: [tf.matmul(x, y, a, b) for a in (False, True) for b in (False, True)],

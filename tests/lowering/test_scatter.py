@@ -14,9 +14,7 @@ def every_scatter(x, indices, updates):
         raw.TensorScatterMin,
         raw.TensorScatterMax,
     )
-    return tf.scatter_nd(indices, updates, tf.shape(x)), [
-        op(tensor=x, indices=indices, updates=updates) for op in ops
-    ]
+    return tf.scatter_nd(indices, updates, tf.shape(x)), [op(tensor=x, indices=indices, updates=updates) for op in ops]
 
 
 def fixed(*shape, dtype="float32"):
@@ -27,11 +25,7 @@ DUPLICATES = [[1, 2], [0, 0], [1, 2]]
 
 
 def update_slices(x, update, start):
-    return [
-        dynamic_update_slice(x, part, where)
-        for part in (update, update[:, :1])
-        for where in (start, [0, 1, 0])
-    ]
+    return [dynamic_update_slice(x, part, where) for part in (update, update[:, :1]) for where in (start, [0, 1, 0])]
 
 
 CONVERTS = [

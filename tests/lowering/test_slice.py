@@ -23,9 +23,7 @@ def positions(x):
 
 
 CONVERTS = [
-    Case(
-        "slice", lambda x: (tf.slice(x, [1, 0, 1], [-1, 2, 2]), tf.slice(x, [0, 3, 0], [2, 0, -1])), [2, 3, 4]
-    ),
+    Case("slice", lambda x: (tf.slice(x, [1, 0, 1], [-1, 2, 2]), tf.slice(x, [0, 3, 0], [2, 0, -1])), [2, 3, 4]),
     Case("fed_slice", tf.slice, [4, 3], ints([1, 1]), ints([-1, 2])),
     Case("fed_start", lambda x, i: tf.slice(x, [i, 1], [2, -1]), [4, 3], ints(2)),
     Case("position_table", positions, [5, 4]),
@@ -68,9 +66,7 @@ def random_slices(rng, x, count):
     while count:
         length = rng.integers(1, 5)
         masks = {name: int(rng.integers(1 << length) & rng.integers(1 << length)) for name in MASKS}
-        bounds = np.array(
-            [*rng.integers(-6, 7, (2, length)), rng.choice([1, 1, 1, 2, 3, -1, -1, -2], length)]
-        )
+        bounds = np.array([*rng.integers(-6, 7, (2, length)), rng.choice([1, 1, 1, 2, 3, -1, -1, -2], length)])
         try:
             tf.strided_slice(x, *bounds, **masks)
         except tf.errors.InvalidArgumentError:

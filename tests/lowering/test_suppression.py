@@ -51,9 +51,7 @@ HANDS_BACK = [
 
 
 def test_refuses_on_rtx():
-    check_refuses(
-        Case("rtx", every_version, [300, 4], scores(300), given(0.5)), "RTX has no NonMaxSuppression"
-    )
+    check_refuses(Case("rtx", every_version, [300, 4], scores(300), given(0.5)), "RTX has no NonMaxSuppression")
 
 
 def test_refuses_soft_suppression():

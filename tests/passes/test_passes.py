@@ -43,9 +43,7 @@ def test_a_large_result_is_not_folded():
 
 def test_random_ops_and_file_reads_are_not_folded(tmp_path):
     (tmp_path / "f").write_text("a")
-    graph_def = graph_def_of(
-        lambda: (tf.random.normal([2], name="r"), tf.io.read_file(str(tmp_path / "f"), "t"))
-    )
+    graph_def = graph_def_of(lambda: (tf.random.normal([2], name="r"), tf.io.read_file(str(tmp_path / "f"), "t")))
     assert {"RandomStandardNormal", "ReadFile"} <= {node.op for node in simplified(graph_def, "r", "t").node}
 
 
@@ -58,9 +56,7 @@ def test_a_constant_that_raises_still_raises():
 def test_a_loop_whose_tensor_grows_loses_that_dimension():
     def grow(x):
         shapes = [tf.TensorShape([]), tf.TensorShape([None, 3])]
-        return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.concat([y, y], 0)), [0, x], shapes)[
-            1
-        ]
+        return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.concat([y, y], 0)), [0, x], shapes)[1]
 
     case = Case("", grow, [2, 3])
     assert case.graph().outputs[0].shape == (None, 3)
@@ -73,9 +69,7 @@ def test_a_constant_predicate_leaves_only_its_branch(control, training):
     def build():
         x = v1.placeholder(tf.float32, [3], "x")
         with control():
-            tf.identity(
-                v1.cond(tf.identity(tf.constant(training)), lambda: tf.sin(x) + 1, lambda: tf.cos(x) * 2), "y"
-            )
+            tf.identity(v1.cond(tf.identity(tf.constant(training)), lambda: tf.sin(x) + 1, lambda: tf.cos(x) * 2), "y")
 
     graph_def = graph_def_of(build)
     result = simplified(graph_def, "y")
@@ -137,9 +131,7 @@ def nested_calls(depth, calls_per_level):
     return graph_def
 
 
-@pytest.mark.parametrize(
-    "depth, calls, message", [(2000, 1, "nest too deeply"), (40, 2, "The limit is 2,000,000")]
-)
+@pytest.mark.parametrize("depth, calls, message", [(2000, 1, "nest too deeply"), (40, 2, "The limit is 2,000,000")])
 def test_a_graph_past_a_limit_is_refused_before_it_is_expanded(depth, calls, message):
     with pytest.raises(InvalidModel, match=message):
         convert_graph(nested_calls(depth, calls))

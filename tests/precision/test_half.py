@@ -35,9 +35,7 @@ def convolutions(x):
 
 def loop(x):
     outer = x @ V
-    return tf.while_loop(
-        lambda i, y: i < tf.shape(x)[0], lambda i, y: (i + 1, tf.tanh(y @ W + outer) @ V), (0, x)
-    )[1]
+    return tf.while_loop(lambda i, y: i < tf.shape(x)[0], lambda i, y: (i + 1, tf.tanh(y @ W + outer) @ V), (0, x))[1]
 
 
 def branch(x):
@@ -61,9 +59,7 @@ CASES = [
     Case("huge_weights", lambda x: (x @ W) @ (V * 1e7), [4, 32]),
     Case("embedding", lambda ids: tf.gather(TABLE, ids) @ W, Input((3, 4), "int32", 0, 200)),
     Case("convolutions", convolutions, IMAGES),
-    Case(
-        "upsampling", lambda x: tf.nn.conv2d_transpose(convolutions(x)[0], KERNEL, [2, 16, 16, 4], 2), IMAGES
-    ),
+    Case("upsampling", lambda x: tf.nn.conv2d_transpose(convolutions(x)[0], KERNEL, [2, 16, 16, 4], 2), IMAGES),
     Case("loop", loop, [3, 32]),
     Case("branch", branch, [3, 32]),
 ]

@@ -49,9 +49,7 @@ CASES = [
     Case("padded", lambda x: conv(tf.pad(conv(x), [[0, 0], [1, 1], [2, 0], [0, 0]], "REFLECT")), IMAGES),
     Case("transposed", lambda x: tf.nn.conv2d_transpose(conv(x), KERNEL, [2, 16, 16, 8], 2), IMAGES),
     Case("uneven_channels", lambda x: conv(x, KERNEL * np.float32([1, 0, 1e-12, 1, 1, 1, 1, 1])), IMAGES),
-    Case(
-        "one_dimension", lambda x: tf.nn.conv1d(x, KERNEL[0], 1, "SAME"), Input((2, 9, 8), dynamic_axes=(0,))
-    ),
+    Case("one_dimension", lambda x: tf.nn.conv1d(x, KERNEL[0], 1, "SAME"), Input((2, 9, 8), dynamic_axes=(0,))),
     Case("shared_weights", lambda x: tf.tanh(x @ W) @ W, [3, 5, 8]),
 ]
 

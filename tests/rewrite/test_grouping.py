@@ -56,9 +56,7 @@ def test_diamond(strategy, expected):
 def test_exclusion_by_name_tensor_and_glob():
     graph_def = adders("a0=f+f a1=a0+a0 b0=a1+a1 c0=b0+b0 c1=c0+c0")
     assert (
-        groups(graph_def, exclude_nodes=["b0"])
-        == groups(graph_def, exclude_nodes=["b0:0"])
-        == sets("a0 a1", "c0 c1")
+        groups(graph_def, exclude_nodes=["b0"]) == groups(graph_def, exclude_nodes=["b0:0"]) == sets("a0 a1", "c0 c1")
     )
     assert groups(graph_def, exclude_nodes=["a*"]) == sets("b0 c0 c1")
     with pytest.raises(InvalidOption, match=r"'B0'\. Did you mean 'b0'"):
@@ -106,9 +104,7 @@ def test_a_group_never_spans_a_loop(strategy):
         before = tf.abs(v1.placeholder(tf.float32, []), "before")
         with dataflow_control():
             # `before` reaches the loop's result only through a back edge.
-            result = v1.while_loop(
-                lambda y: y < 9, lambda y: tf.abs(y + before, "inside"), [tf.constant(0.0)]
-            )
+            result = v1.while_loop(lambda y: y < 9, lambda y: tf.abs(y + before, "inside"), [tf.constant(0.0)])
         tf.add(result, before, "after")
 
     found = segment_graph(

@@ -107,9 +107,7 @@ class StandIn:
 
     def engine(self, kind="plain", *, dynamic=(1, 2, 8), precision="fp32", **behaviour):
         """A record that doubles its input, with a stored plan, and its blobs."""
-        record, blobs = stored(
-            model_of(_MODELS[kind], two=np.float32(2)), dynamic=dynamic, precision=precision
-        )
+        record, blobs = stored(model_of(_MODELS[kind], two=np.float32(2)), dynamic=dynamic, precision=precision)
         if kind == "reshape":
             record.profiles[0].inputs[1].values.CopyFrom(Range(min=[1, 1], opt=[2, 4], max=[32, 32]))
         plan, data = self._plan(record, behaviour)
@@ -232,10 +230,7 @@ class _Context:
         return 0 if self._description.get("unknown_scratch") else self._scratch_needed()
 
     def _scratch_needed(self):
-        return (
-            4 * math.prod(self._shapes["x"])
-            + self._description.get("scratch_a_row", 0) * self._shapes["x"][0]
-        )
+        return 4 * math.prod(self._shapes["x"]) + self._description.get("scratch_a_row", 0) * self._shapes["x"][0]
 
     def set_device_memory(self, address, size):
         self._scratch, self._scratch_size = address, size
@@ -257,9 +252,7 @@ class _Context:
             count = 4 * int(rows[0])
             target = self._allocator.reallocate_output_async("y", 0, 4 * count, 512, stream)
             self._allocator.notify_shape("y", (count // 4, 4))
-        self._trt.scale(
-            stream, self._addresses["x"], self._scratch, self._description.get("factor", 2), count
-        )
+        self._trt.scale(stream, self._addresses["x"], self._scratch, self._description.get("factor", 2), count)
         self._trt.scale(stream, self._scratch, target, 1, count)
         return True
 

@@ -17,9 +17,7 @@ from tftrt_py.runtime import build, trt_log
 from tftrt_py.runtime.pack import Pack, digest_of, write_pack
 from tftrt_py.runtime.profiles import profiles_to_build
 
-pytestmark = pytest.mark.skipif(
-    build.installed_flavour() != "rtx", reason="needs TensorRT-RTX as the builder"
-)
+pytestmark = pytest.mark.skipif(build.installed_flavour() != "rtx", reason="needs TensorRT-RTX as the builder")
 
 
 def test_one_silent_child_builds_from_memory_and_from_files(tmp_path, capfd):

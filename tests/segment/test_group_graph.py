@@ -22,9 +22,7 @@ def test_contracts_exactly_the_edges_without_a_detour(survey_every):
                 refused = graph.contract(find(source), find(target)) is None
                 assert refused == slow.has_detour(source, target), seed
                 slow.labels = [find(node) for node in range(100)]
-                assert all(
-                    graph.ranks[find(a)] < graph.ranks[find(b)] for a, b in slow.edges if find(a) != find(b)
-                )
+                assert all(graph.ranks[find(a)] < graph.ranks[find(b)] for a, b in slow.edges if find(a) != find(b))
 
 
 @pytest.mark.parametrize("anchors", [[0], range(30)], ids=["crowded", "spread"])

@@ -55,9 +55,7 @@ def test_depth_is_no_limit():
     assert execution_order([50_000], lambda node: [node - 1] if node else []) == list(range(50_001))
 
 
-@pytest.mark.parametrize(
-    "graph, cycle", [({"z": "a", "a": "c", "b": "a", "c": "b"}, "abc"), ({"z": "z"}, "z")]
-)
+@pytest.mark.parametrize("graph, cycle", [({"z": "a", "a": "c", "b": "a", "c": "b"}, "abc"), ({"z": "z"}, "z")])
 def test_a_cycle_is_named_in_the_direction_of_its_edges(graph, cycle):
     with pytest.raises(CycleError, match=" -> ".join((cycle + cycle[0]).upper())) as caught:
         execution_order("z", graph.__getitem__, name_of=str.upper)

@@ -10,9 +10,7 @@ from tftrt_py.segment import STRATEGIES, find_groups, merge_independent
 
 SHAPES = {
     "residual_chain": lambda node, size, rng: [node - 1, node - 1 - (node - 1) % 4],
-    "fan_out": lambda node, size, rng: (
-        range(2, node, 2) if node == size - 1 else [0 if node % 2 else node - 1]
-    ),
+    "fan_out": lambda node, size, rng: range(2, node, 2) if node == size - 1 else [0 if node % 2 else node - 1],
     "shared_input": lambda node, size, rng: [node - 1, 0],
     "long_edges": lambda node, size, rng: [rng.randrange(max(0, node - 50), node), rng.randrange(node)],
     "towers": lambda node, size, rng: [max(0, node - 8), max(0, node - 8 * rng.randint(1, node // 8 + 1))],

@@ -136,9 +136,7 @@ def test_groups_are_the_same_in_every_process():
     )
     root = Path(__file__).parents[2]
     outputs = {
-        subprocess.check_output(
-            [sys.executable, "-c", script], cwd=root, env={**os.environ, "PYTHONHASHSEED": seed}
-        )
+        subprocess.check_output([sys.executable, "-c", script], cwd=root, env={**os.environ, "PYTHONHASHSEED": seed})
         for seed in "123"
     }
     assert len(outputs) == 1

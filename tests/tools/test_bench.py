@@ -15,9 +15,7 @@ def test_each_distinct_shape_is_timed_on_the_engine():
     assert case.converted.examples_per_second == pytest.approx(5e3 / case.converted.mean_ms)
 
 
-@pytest.mark.parametrize(
-    "how, shape", [({"batch_size": 7}, [7, 24]), ({"shapes": {"x:0": [[3, 24]] * 3}}, [3, 24])]
-)
+@pytest.mark.parametrize("how, shape", [({"batch_size": 7}, [7, 24]), ({"shapes": {"x:0": [[3, 24]] * 3}}, [3, 24])])
 def test_random_inputs_take_the_size_that_is_asked_for(how, shape):
     assert tftrt_py.bench(*pair(), seconds=0, **how).measurements[0].shapes == {"x": shape}
 

@@ -25,9 +25,7 @@ def to_triton(model, tmp_path, kind="onnx"):
 
 def run_onnx(folder, **inputs):
     session = onnxruntime.InferenceSession(folder / "1/model.onnx/model.onnx")
-    return dict(
-        zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True)
-    )
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
 
 
 def described(tensors):
@@ -41,9 +39,7 @@ def embedding(ids, x):
 
 @pytest.fixture(scope="module")
 def embedding_model(tmp_path_factory):
-    original = save(
-        tmp_path_factory.mktemp("m") / "m", embedding, tf.TensorSpec([None], tf.int32, "ids"), ROWS
-    )
+    original = save(tmp_path_factory.mktemp("m") / "m", embedding, tf.TensorSpec([None], tf.int32, "ids"), ROWS)
     return converted(original, shapes={"ids": [[2], [4], [12]], "x": [[2, 24], [4, 24], [12, 24]]})
 
 

@@ -92,9 +92,7 @@ _REPORT = [
 _TAGS = {"tags": ("TAG,...", "the MetaGraph of a SavedModel (serve)")}
 _OP_LIBRARY = {"op_library": ("FILE.so", "a library of custom ops that the model needs")}
 _PRECISION = {"precision": (PRECISIONS[0], " | ".join(PRECISIONS))}
-_BACKEND = {
-    "backend": (BACKENDS[0], "auto: build TensorRT plans if possible | tensorrt: or fail | cpu: no plans")
-}
+_BACKEND = {"backend": (BACKENDS[0], "auto: build TensorRT plans if possible | tensorrt: or fail | cpu: no plans")}
 _OUTPUTS = {"outputs": ("NAME,...", "the outputs of a GraphDef (found from the graph)")}
 _SEGMENTS = {
     "shapes": ("NAME:MIN:OPT:MAX", "the range of an input, as in x:1x64:8x64:32x64 (around the samples)"),
@@ -227,9 +225,7 @@ _COMMANDS = [
         [
             _CONVERTED,
             Flag("output", "str", "DIR", "the folder to write"),
-            Flag(
-                "format", "str", "bundle", "bundle: plans, ONNX and a manifest | triton: a model repository"
-            ),
+            Flag("format", "str", "bundle", "bundle: plans, ONNX and a manifest | triton: a model repository"),
             Flag("weights", "bool", help="--noweights: a small bundle that draws its weights from a seed"),
             Flag(
                 "triton_model",

@@ -69,9 +69,7 @@ class Command:
             raise self._misuse(f"There is no flag {name}.{near}") from None
         except flags.Error as error:
             raise self._misuse(f"{str(error).rstrip('.')}.") from None
-        given = {
-            f.name: _value(f, values[f.name].value) for f in self.flags if values[f.name].value is not None
-        }
+        given = {f.name: _value(f, values[f.name].value) for f in self.flags if values[f.name].value is not None}
         # saved_model_cli has this word between its two groups of flags.
         if "dir" in self.aliases and positional == ["tensorrt"] and given.keys() >= set(self.paths):
             positional = []
@@ -81,9 +79,7 @@ class Command:
             if not given.get(name):
                 raise self._misuse(f"--{name} is required.")
         if positional:
-            raise self._misuse(
-                f"Unexpected argument {positional[0]!r}. Join the items of a list with commas."
-            )
+            raise self._misuse(f"Unexpected argument {positional[0]!r}. Join the items of a list with commas.")
         return given
 
     def _misuse(self, message: str) -> InvalidOption:

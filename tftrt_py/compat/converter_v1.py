@@ -32,9 +32,7 @@ _log = logging.getLogger("tftrt")
 
 def _names(nodes: Iterable[Any] | None) -> list[str]:
     """Scripts pass names, tensors and operations."""
-    return list(
-        name_list(nodes if isinstance(nodes, str) else [getattr(node, "name", node) for node in nodes or ()])
-    )
+    return list(name_list(nodes if isinstance(nodes, str) else [getattr(node, "name", node) for node in nodes or ()]))
 
 
 class TrtGraphConverter:
@@ -84,24 +82,16 @@ class TrtGraphConverter:
             assert self._folder is not None
             model = api.open_model(self._folder, Options.of(**self._which))
             if not isinstance(model, SavedModel):
-                raise InvalidOption(
-                    f"{self._folder} is not a SavedModel. Pass a GraphDef as input_graph_def."
-                )
+                raise InvalidOption(f"{self._folder} is not a SavedModel. Pass a GraphDef as input_graph_def.")
             [signature] = model.signatures
             graph_def = model.frozen_graph_def()
             if any(node.op in ops.VARIABLES or "Table" in node.op for node in graph_def.node):
-                _log.warning(
-                    "The returned GraphDef has tables or variables that nothing fills. Use save() instead."
-                )
+                _log.warning("The returned GraphDef has tables or variables that nothing fills. Use save() instead.")
             inputs, outputs = (
                 [spec.tensor for spec in signature.inputs.values()],
                 [*signature.outputs.values(), *outputs],
             )
-        options = (
-            self._options
-            | {"inputs": inputs, "outputs": outputs, "exclude_nodes": self._denylist}
-            | overrides
-        )
+        options = self._options | {"inputs": inputs, "outputs": outputs, "exclude_nodes": self._denylist} | overrides
         converted, self.report = api.convert_graph_def(graph_def, self._calibration or None, **options)
         show_detailed_report(self.report)
         self._is_converted = True
@@ -119,9 +109,7 @@ class TrtGraphConverter:
         input_map_fn: Callable[[], Mapping[str, Any]] | None = None,
     ) -> GraphDef:
         if not self._is_converted or not self._awaits_calibration:
-            raise RuntimeError(
-                "Call calibrate() once, after convert(), with precision_mode INT8 and use_calibration."
-            )
+            raise RuntimeError("Call calibrate() once, after convert(), with precision_mode INT8 and use_calibration.")
         if feed_dict_fn is not None and input_map_fn is None:
             self._calibration = Recording(feed_dict_fn() for _ in range(num_runs))
         elif input_map_fn is not None and feed_dict_fn is None:
@@ -134,9 +122,7 @@ class TrtGraphConverter:
 
     def save(self, output_saved_model_dir: PathLike) -> None:
         if self._folder is None:
-            raise InvalidOption(
-                "Only a SavedModel can be saved as one. Write the GraphDef that convert() returns."
-            )
+            raise InvalidOption("Only a SavedModel can be saved as one. Write the GraphDef that convert() returns.")
         if not self._is_converted or self._awaits_calibration:
             raise RuntimeError("Call convert(), and for INT8 calibrate(), before save().")
         target = absolute(output_saved_model_dir)

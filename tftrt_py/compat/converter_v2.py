@@ -68,9 +68,7 @@ def may_replace(path: Path) -> bool:
     if not os.path.lexists(path):
         return False
     entries = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
-    if not path.is_dir() or (
-        entries and not (entries <= _SAVED_MODEL_ENTRIES and entries & set(SAVED_MODEL_FILES))
-    ):
+    if not path.is_dir() or (entries and not (entries <= _SAVED_MODEL_ENTRIES and entries & set(SAVED_MODEL_FILES))):
         raise InvalidOption(f"{path} exists and holds more than a SavedModel. Choose another folder.")
     return True
 
@@ -88,9 +86,7 @@ class ConvertedFunction:
             raise TypeError(f"The function takes {list(self._specs)}, but got {len(values)} arguments.")
         given = dict(zip(self._specs, values, strict=False)) | named
         hints = {name: spec.dtype for name, spec in self._specs.items()}
-        return self._function(
-            **{k: tf.convert_to_tensor(v, dtype_hint=hints.get(k)) for k, v in given.items()}
-        )
+        return self._function(**{k: tf.convert_to_tensor(v, dtype_hint=hints.get(k)) for k, v in given.items()})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._function, name)

@@ -84,9 +84,7 @@ def to_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
             option, translate = _TRANSLATIONS[name]
             options[option] = translate(value)
         else:
-            raise InvalidOption(
-                f"TF-TRT has no parameter {name!r}.{suggest(name, [*_TRANSLATIONS, *_NO_EFFECT])}"
-            )
+            raise InvalidOption(f"TF-TRT has no parameter {name!r}.{suggest(name, [*_TRANSLATIONS, *_NO_EFFECT])}")
     return options
 
 
@@ -97,9 +95,7 @@ def _text(value: str | bytes) -> str:
 def _strategy(value: str | bytes) -> str:
     name = _text(value).lower()
     if name not in (strategy.lower() for strategy in supported_profile_strategies()):
-        raise InvalidOption(
-            f"The profile strategy must be one of {supported_profile_strategies()}, not {value!r}."
-        )
+        raise InvalidOption(f"The profile strategy must be one of {supported_profile_strategies()}, not {value!r}.")
     return "generous" if name == PROFILE_STRATEGY_IMPLICIT_BATCH_MODE_COMPATIBLE.lower() else name
 
 

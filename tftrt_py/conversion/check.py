@@ -60,11 +60,7 @@ class Watched:
         draft = self._draft
         draft.seen_shapes.append(tuple(array.shape for array in inputs))
         for index, (array, spec) in enumerate(zip(inputs, draft.record.inputs, strict=True)):
-            if (
-                array.dtype.kind == "i"
-                and array.size <= SMALL_ELEMENTS
-                and list(array.shape) == list(spec.shape)
-            ):
+            if array.dtype.kind == "i" and array.size <= SMALL_ELEMENTS and list(array.shape) == list(spec.shape):
                 draft.seen_values.setdefault(index, []).append(array.copy())
         if self._room:
             self._room -= 1
@@ -136,9 +132,7 @@ class Checker:
             if reason := failure or _why_wrong(draft, got, confirmed):
                 verdict.rejected.append((draft.segment.nodes, reason))
             elif not has_empty_sample and (nodes := _readers_of_empty_inputs(draft)):
-                verdict.rejected.append(
-                    (nodes, "on the samples it reads an empty tensor, which no engine takes")
-                )
+                verdict.rejected.append((nodes, "on the samples it reads an empty tensor, which no engine takes"))
         if differing and not verdict.rejected:
             self._judge_outputs(verdict, differing, drafts)
         return verdict
@@ -147,16 +141,12 @@ class Checker:
         """Every engine is right to within rounding, so the model is random, or else it magnifies rounding."""
         model = self._model
         for label in sorted(differing):
-            sample = next(
-                s for s in self.samples for name in s.signature.outputs if self.label(s, name) == label
-            )
+            sample = next(s for s in self.samples for name in s.signature.outputs if self.label(s, name) == label)
             if _is_random(model.entries[0].needed_by(model.entries[0].graph, _call_of(model, sample))):
                 verdict.errors[label] = None
             elif suspects := [draft for draft in drafts if draft.seen_shapes]:
                 culprit = max(suspects, key=lambda draft: draft.error or 0)
-                reason = (
-                    f"with its segment in an engine, the output {label} is off by {verdict.errors[label]:.2g}"
-                )
+                reason = f"with its segment in an engine, the output {label} is off by {verdict.errors[label]:.2g}"
                 verdict.rejected.append((culprit.segment.nodes, reason))
                 return
 
@@ -170,9 +160,7 @@ def _is_random(nodes: Collection[Node]) -> bool:
     return any(_RANDOM.search(node.op) and node.has_side_effects for node in (*nodes, *inner))
 
 
-_RANDOM = re.compile(
-    "Random|Multinomial|TruncatedNormal|Sample|Shuffle|Timestamp|PyFunc|Stateful(?!Partitioned)"
-)
+_RANDOM = re.compile("Random|Multinomial|TruncatedNormal|Sample|Shuffle|Timestamp|PyFunc|Stateful(?!Partitioned)")
 
 
 def _readers_of_empty_inputs(draft: Draft) -> list[Node]:

@@ -21,9 +21,7 @@ def is_float(array: np.ndarray) -> bool:
 
 def _gaps(got: np.ndarray, want: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The differences, the expected magnitudes and the scale. A NaN or infinity must be matched exactly."""
-    wide: Any = (
-        np.complex128 if want.dtype.kind == "c" else np.float64 if want.dtype == np.float64 else np.float32
-    )
+    wide: Any = np.complex128 if want.dtype.kind == "c" else np.float64 if want.dtype == np.float64 else np.float32
     a, b = got.astype(wide, copy=False), want.astype(wide, copy=False)
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.where(

@@ -82,9 +82,7 @@ class BlobStore:
         self._memory.clear()
         self._arrays.clear()
         for constant, digest in self._digests.items():
-            constant.reload_from(
-                functools.partial(_array_in, self.blobs, digest, constant.dtype, constant.shape)
-            )
+            constant.reload_from(functools.partial(_array_in, self.blobs, digest, constant.dtype, constant.shape))
 
 
 def _array_in(blobs: Blobs, digest: str, dtype: str, shape: Dims) -> np.ndarray:
@@ -96,9 +94,7 @@ def rewrite(entries: Sequence[Entry], drafts: Sequence[Draft], store: BlobStore)
     touched = {site.entry for draft in drafts for site in draft.segment.sites}
     if not touched and not entries[0].is_changed:
         return Rewritten([None] * len(entries))
-    graphs = [
-        e.graph.copy() if i in touched or e.is_changed or i == 0 else None for i, e in enumerate(entries)
-    ]
+    graphs = [e.graph.copy() if i in touched or e.is_changed or i == 0 else None for i, e in enumerate(entries)]
     result = Rewritten(graphs, records=[draft.record for draft in drafts])
 
     def storing_into(digests: dict[str, None]) -> StoreWeight:
@@ -140,9 +136,7 @@ def externalize_all(entry: Entry, graph: Graph, store: StoreWeight) -> None:
     """Keeps the weights of the nodes that stay in TensorFlow out of the proto too."""
     early = entry.needed_at_startup(graph)
     named = {value.producer for value in (*graph.inputs, *(() if graph.is_function else graph.outputs))}
-    bodies = (
-        inner for node in graph if node not in early for body in node.bodies.values() for inner in body.walk()
-    )
+    bodies = (inner for node in graph if node not in early for body in node.bodies.values() for inner in body.walk())
     for inner in (graph, *bodies):
         weights = [node for node in inner if is_weight(node) and node not in early and node not in named]
         # One that waits for another node may be in a loop or a branch, so it gets an op of its own.

@@ -62,9 +62,9 @@ class Profiles:
         for index, (source, argument) in enumerate(
             zip(_inputs_at(entry.graph, site), draft.segment.graph.inputs, strict=True)
         ):
-            may_set_shape = argument.dtype in ("int32", "int64") and (
-                element_count(argument.shape) or 0
-            ) in range(1, SMALL_ELEMENTS + 1)
+            may_set_shape = argument.dtype in ("int32", "int64") and (element_count(argument.shape) or 0) in range(
+                1, SMALL_ELEMENTS + 1
+            )
             is_settled = source in fed or (element_count(argument.shape) is not None and not may_set_shape)
             if not is_settled and not corners:
                 corners = [_inputs_at(self._view(site.entry, ranges, which), site) for which in range(3)]
@@ -76,11 +76,7 @@ class Profiles:
             assert bounds is not None and argument.shape is not None
             table = np.array(bounds, np.int64).reshape(3, -1)
             for axis, fixed in enumerate(argument.shape):
-                sizes = [
-                    v.shape[axis]
-                    for v in derived
-                    if v.shape is not None and len(v.shape) == len(argument.shape)
-                ]
+                sizes = [v.shape[axis] for v in derived if v.shape is not None and len(v.shape) == len(argument.shape)]
                 if fixed is not None:
                     table[:, axis] = fixed
                 elif len(sizes) == 3 and None not in sizes:
@@ -112,9 +108,7 @@ def _range(table: np.ndarray) -> dict[str, list[int]]:
     return dict(zip(("min", "opt", "max"), table.tolist(), strict=True))
 
 
-def _add_values(
-    target: InputRange, argument: Value, derived: Sequence[Value], seen: Sequence[np.ndarray]
-) -> None:
+def _add_values(target: InputRange, argument: Value, derived: Sequence[Value], seen: Sequence[np.ndarray]) -> None:
     rows = [value.constant for value in derived]
     if not rows or any(row is None or row.shape != argument.shape for row in rows):
         rows = list(seen)

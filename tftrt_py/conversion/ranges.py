@@ -35,9 +35,7 @@ def shape_range(declared: Shape, dtype: str, seen: Sequence[Dims], breadth: int)
         if fixed is not None:
             axes.append((fixed, fixed, fixed))
         else:
-            axes.append(
-                _axis_range(axis, rank, dtype, [shape[axis] for shape in seen], typical[axis], breadth)
-            )
+            axes.append(_axis_range(axis, rank, dtype, [shape[axis] for shape in seen], typical[axis], breadth))
     low, best, high = (tuple(sizes[index] for sizes in axes) for index in range(3))
     return low, best, high
 
@@ -80,9 +78,7 @@ class InputRanges:
         if not named:
             known = [key for signature in self._signatures for key in signature.inputs]
             raise InvalidOption(f"shapes names {name!r}, which is not an input.{suggest(name, known)}")
-        fitting = [
-            (s, key) for s, key in named if all(shape_fits(shape, s.inputs[key].shape) for shape in bounds)
-        ]
+        fitting = [(s, key) for s, key in named if all(shape_fits(shape, s.inputs[key].shape) for shape in bounds)]
         if not fitting:
             signature, key = named[0]
             raise InvalidOption(

@@ -86,9 +86,7 @@ class Report:
             name = max(measured, key=measured.__getitem__)
             lines.append(f"Largest relative error on the samples: {measured[name]:.2g} ({printable(name)}).")
         if self.engines and self.backend:
-            lines.append(
-                f"On this machine the engines run on {BACKEND_NAMES[self.backend]}: {self.backend_reason}."
-            )
+            lines.append(f"On this machine the engines run on {BACKEND_NAMES[self.backend]}: {self.backend_reason}.")
         return "\n".join([*lines, *self.notes])
 
     def headline(self) -> str:
@@ -171,7 +169,5 @@ def _engine_lines(engine: EngineReport, built: bool) -> list[str]:
             shown = [f"{name} {format_range(bounds)}" for name, bounds in profile.items()]
             lines.append(printable(f"    shapes: {', '.join(shown[:4])}{', ...' if shown[4:] else ''}"))
     elif built:
-        lines.append(
-            printable(f"    no TensorRT plan{f': {engine.build_error}' if engine.build_error else ''}")
-        )
+        lines.append(printable(f"    no TensorRT plan{f': {engine.build_error}' if engine.build_error else ''}"))
     return lines

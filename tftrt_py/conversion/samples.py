@@ -87,9 +87,7 @@ def load_sample(path: Path) -> dict[str, np.ndarray] | np.ndarray:
 def _each(samples: Any) -> Iterator[Any]:
     samples = samples() if callable(samples) else samples
     if not isinstance(samples, Iterable | os.PathLike | None):
-        raise InvalidOption(
-            f"samples must be an iterable of {{input name: array}}, not {type(samples).__name__}."
-        )
+        raise InvalidOption(f"samples must be an iterable of {{input name: array}}, not {type(samples).__name__}.")
     single = isinstance(samples, str | os.PathLike | Mapping) or hasattr(samples, "shape")
     items: Any = [samples] if single else () if samples is None else samples
     for sample in items:
@@ -131,9 +129,7 @@ def _fitted(value: Any, key: str, spec: Input, number: int) -> np.ndarray:
     else:
         fits = array.dtype.kind in ("iufVc" if dtype.kind == "c" else "iuf") or array.dtype.name == "bfloat16"
     if not fits:
-        raise InvalidOption(
-            f"Sample {number} gives {key!r} as {array.dtype}, but the model takes {spec.dtype}."
-        )
+        raise InvalidOption(f"Sample {number} gives {key!r} as {array.dtype}, but the model takes {spec.dtype}.")
     if not shape_fits(array.shape, spec.shape):
         hint = " Add the batch dimension." if shape_fits((1, *array.shape), spec.shape) else ""
         raise InvalidOption(
@@ -159,9 +155,7 @@ def bind_samples(samples: Any, signatures: Sequence[Signature]) -> list[Sample]:
             if (named := _named(sample, signature)) is None:
                 continue
             try:
-                feed = {
-                    key: _fitted(value, key, signature.inputs[key], number) for key, value in named.items()
-                }
+                feed = {key: _fitted(value, key, signature.inputs[key], number) for key, value in named.items()}
             except InvalidOption as error:
                 misfit = error
                 continue
@@ -175,9 +169,7 @@ def bind_samples(samples: Any, signatures: Sequence[Signature]) -> list[Sample]:
 
 def _inputs_of(signatures: Sequence[Signature]) -> str:
     described = (
-        ", ".join(
-            f"{key} ({s.inputs[key].dtype} {format_shape(s.inputs[key].shape)})" for key in _required(s)
-        )
+        ", ".join(f"{key} ({s.inputs[key].dtype} {format_shape(s.inputs[key].shape)})" for key in _required(s))
         for s in signatures
     )
     return f"The model takes: {'; or '.join(dict.fromkeys(text or 'no inputs' for text in described))}."

@@ -31,9 +31,7 @@ def _standalone(segment: Graph) -> tuple[Graph, list[Node], Signature]:
     graph = Graph()
     values = {}
     for argument in segment.inputs:
-        [values[argument]] = graph.add(
-            "input", "Placeholder", attrs={"dtype": type_attr(argument.dtype)}
-        ).outputs
+        [values[argument]] = graph.add("input", "Placeholder", attrs={"dtype": type_attr(argument.dtype)}).outputs
     graph.inputs = list(values.values())
     twins = graph.add_copies((node for node in segment if node.op != ops.ARGUMENT), values)
     for result in segment.outputs:
@@ -51,9 +49,7 @@ def measure_speedup(draft: Draft, store: BlobStore) -> float:
     externalize_weights(native, large, store.add_weight)
     converted, nodes, _ = _standalone(draft.segment.graph)
     key = uuid.uuid4().hex
-    replace_segment(converted, nodes, draft.record.name, store.add_weight).set_attr(
-        "key", AttrValue(s=key.encode())
-    )
+    replace_segment(converted, nodes, draft.record.name, store.add_weight).set_attr("key", AttrValue(s=key.encode()))
     prune(converted)
     programs = [Program(Library(GraphDef()).write_graph(graph)) for graph in (native, converted)]
     feed = dict(zip(signature.inputs, draft.seen_inputs[0], strict=True))

@@ -66,13 +66,9 @@ class Conversion:
         self._progress = progress
         self._flavour = installed_flavour()
         if options.backend == "tensorrt" and self._flavour is None:
-            raise BuildError(
-                "backend is tensorrt, but no TensorRT can build here. Run `tftrt doctor` to see why."
-            )
+            raise BuildError("backend is tensorrt, but no TensorRT can build here. Run `tftrt doctor` to see why.")
         self._build_settings = BuildSettings(
-            tf32=tf.config.experimental.tensor_float_32_execution_enabled()
-            if options.tf32 is None
-            else options.tf32,
+            tf32=tf.config.experimental.tensor_float_32_execution_enabled() if options.tf32 is None else options.tf32,
             workspace_bytes=options.workspace_bytes,
             compute_capabilities=parse_compute_capabilities(options.compute_capability),
             build_at_runtime=options.build_at_runtime,
@@ -89,9 +85,7 @@ class Conversion:
         self._inference, self._seen = Inference(), SeenShapes()
         self.store = BlobStore(scratch)
         self._drafts: dict[Hashable, Draft] = {}
-        self._profiles = Profiles(
-            model.entries, self._ranges, self._seen, self._inference, options.profile_strategy
-        )
+        self._profiles = Profiles(model.entries, self._ranges, self._seen, self._inference, options.profile_strategy)
 
     @contextlib.contextmanager
     def step(self, name: str, doing: str) -> Iterator[None]:
@@ -108,18 +102,12 @@ class Conversion:
         present = {node.op for node in nodes}
         for op in options.exclude_ops:
             if op not in present and ops.op_def(op) is None and not set("*?[") & set(op):
-                raise InvalidOption(
-                    f"exclude_ops: there is no op named {op!r}.{suggest(op, sorted(present))}"
-                )
-        types = matching(
-            [op for op in options.exclude_ops if ops.op_def(op) is None], sorted(present), "exclude_ops"
-        )
+                raise InvalidOption(f"exclude_ops: there is no op named {op!r}.{suggest(op, sorted(present))}")
+        types = matching([op for op in options.exclude_ops if ops.op_def(op) is None], sorted(present), "exclude_ops")
         types.update(options.exclude_ops)
         names = matching(options.exclude_nodes, (node.name for node in nodes), "exclude_nodes")
         excluded = {identity_of(node): "exclude_ops names its op" for node in nodes if node.op in types}
-        return excluded | {
-            identity_of(node): "exclude_nodes names it" for node in nodes if node.name in names
-        }
+        return excluded | {identity_of(node): "exclude_nodes names it" for node in nodes if node.name in names}
 
     @functools.cached_property
     def views(self) -> list[EntryView]:
@@ -131,25 +119,17 @@ class Conversion:
 
             def guessed(index: int) -> Graph:
                 entry = entries[index]
-                return (
-                    with_guessed_ranks(entry, typical, self._seen, self._inference)
-                    if entry.calls
-                    else entry.graph
-                )
+                return with_guessed_ranks(entry, typical, self._seen, self._inference) if entry.calls else entry.graph
 
             top_level = guessed(0)
             with contextlib.suppress(CannotRun):
-                if self.samples and observe_shapes(
-                    self.model, top_level, self.samples, self.store, self._seen
-                ):
+                if self.samples and observe_shapes(self.model, top_level, self.samples, self.store, self._seen):
                     top_level = guessed(0)
             return [
                 EntryView(
                     entry,
                     guessed(index) if index else top_level,
-                    functools.cache(
-                        functools.partial(at_shapes, entry, typical, self._seen, self._inference)
-                    ),
+                    functools.cache(functools.partial(at_shapes, entry, typical, self._seen, self._inference)),
                 )
                 for index, entry in enumerate(entries)
             ]
@@ -160,9 +140,7 @@ class Conversion:
         with self.step("segmenting", "Choosing segments"):
             plan = self._planner.plan(views)
         self.report.engines = [
-            EngineReport(
-                s.graph.name, [node.name for node in s.nodes], s.work, s.peak_bytes, self.options.precision
-            )
+            EngineReport(s.graph.name, [node.name for node in s.nodes], s.work, s.peak_bytes, self.options.precision)
             for s in plan.segments
         ]
         self.report.refused = [RefusedNode(r.node.name, r.node.op, r.reason, r.work) for r in plan.refusals]
@@ -211,9 +189,7 @@ class Conversion:
                     steady = [name for name, error in self.report.output_errors.items() if error is not None]
                     self.report.precision = self._reducer.reduce(rewritten, drafts, checker, steady)
             build_rounds += 1
-            if self._build(drafts, may_split=build_rounds < _MAX_BUILD_ROUNDS) and self._are_fast_enough(
-                drafts
-            ):
+            if self._build(drafts, may_split=build_rounds < _MAX_BUILD_ROUNDS) and self._are_fast_enough(drafts):
                 break
         rewritten.blobs = self.store.blobs
         set_keys(rewritten, [engine_key(draft.record) for draft in drafts])
@@ -279,9 +255,7 @@ class Conversion:
         for engine, draft in zip(report.engines, drafts, strict=True):
             engine.error, engine.speedup, engine.build_error = draft.error, draft.speedup, draft.build_error
             describe_record(engine, draft.record)
-        report.backend, report.backend_reason = choose_backend(
-            drafts[0].record if drafts else None, registry.host()
-        )
+        report.backend, report.backend_reason = choose_backend(drafts[0].record if drafts else None, registry.host())
         if drafts and not self.samples:
             report.notes.append("No samples were given, so the result was not compared with the original.")
         if drafts and self._flavour is None and self.options.backend == "auto":

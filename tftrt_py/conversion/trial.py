@@ -40,21 +40,16 @@ def spread(samples: Sequence[Sample], limit: int = MAX_CHECKED_SAMPLES) -> list[
         key = repr((sample.signature.name, sample.shapes))
         repeats[key] = repeats.get(key, 0) + 1
         ranked.setdefault(sample.signature.name, []).append((repeats[key], index))
-    return [
-        samples[index] for index in sorted(i for found in ranked.values() for _, i in sorted(found)[:limit])
-    ]
+    return [samples[index] for index in sorted(i for found in ranked.values() for _, i in sorted(found)[:limit])]
 
 
 def gist(error: Exception) -> str:
     """The line of TensorFlow's message that says what went wrong."""
     lines = [
-        line.strip()
-        for line in str(getattr(error, "message", error)).split("Original stack trace")[0].splitlines()
+        line.strip() for line in str(getattr(error, "message", error)).split("Original stack trace")[0].splitlines()
     ]
     lines = [
-        line
-        for line in lines
-        if line and not re.match(r"File |Detected at|Graph execution|Node: |\[\[|<stack", line)
+        line for line in lines if line and not re.match(r"File |Detected at|Graph execution|Node: |\[\[|<stack", line)
     ]
     return lines[-1][:400] if lines else type(error).__name__
 
@@ -88,9 +83,7 @@ class _ShapeTap:
         return []
 
 
-def observe_shapes(
-    model: Model, view: Graph, samples: Sequence[Sample], store: BlobStore, seen: SeenShapes
-) -> bool:
+def observe_shapes(model: Model, view: Graph, samples: Sequence[Sample], store: BlobStore, seen: SeenShapes) -> bool:
     """Runs the samples with a tap on each tensor that lacks a rank in this view of the top-level graph."""
     entry = model.entries[0]
     needed = entry.audiences(view)

@@ -61,9 +61,7 @@ def graph_key(graph: Graph) -> Hashable:
         if node.op == "Const":
             [value] = node.outputs
             # A string can only be the message of a check, which stays in the native segment.
-            what = (
-                None if is_small_constant(value) or value.dtype == "string" else value.facts.constant or node
-            )
+            what = None if is_small_constant(value) or value.dtype == "string" else value.facts.constant or node
         else:
             what = attrs_key(node), tuple(graph_key(body) for body in node.bodies.values())
         reads = node if node.op in ops.MERGES else edges(node.inputs)

@@ -71,9 +71,7 @@ class _Branch(NamedTuple):
 
 def _is_loop_condition(condition: Hashable, frames: Hashable) -> bool:
     return (
-        isinstance(condition, _Branch)
-        and condition.frames == frames
-        and condition.predicate.producer.op == "LoopCond"
+        isinstance(condition, _Branch) and condition.frames == frames and condition.predicate.producer.op == "LoopCond"
     )
 
 

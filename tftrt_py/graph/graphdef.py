@@ -34,9 +34,7 @@ def find_node(graph: Graph, name: str) -> Node:
     node_name, _ = split_name(name)
     node = graph.find(node_name)
     if node is None:
-        raise InvalidOption(
-            f"The graph has no node named {node_name!r}.{suggest(node_name, (n.name for n in graph))}"
-        )
+        raise InvalidOption(f"The graph has no node named {node_name!r}.{suggest(node_name, (n.name for n in graph))}")
     return node
 
 
@@ -185,9 +183,7 @@ def keep_fetchable(graph: Graph, name: str) -> None:
     if not node.outputs:
         graph.targets[node] = None
     for value in fetchable_outputs(node, split_name(name)[1]):
-        if not any(
-            user is graph.sink and graph.output_names[slot] == value.name for user, slot in value.uses
-        ):
+        if not any(user is graph.sink and graph.output_names[slot] == value.name for user, slot in value.uses):
             graph.add_output(value, value.name)
 
 

@@ -111,9 +111,7 @@ class Library:
         def name_of(value: Value) -> str:
             if value not in names:
                 counts: dict[str, int] = {}
-                for output, arg in zip(
-                    value.producer.outputs, self._output_args(value.producer), strict=True
-                ):
+                for output, arg in zip(value.producer.outputs, self._output_args(value.producer), strict=True):
                     counts[arg] = counts.get(arg, -1) + 1
                     names[output] = f"{value.producer.name}:{arg}:{counts[arg]}"
             return names[value]
@@ -124,9 +122,7 @@ class Library:
                 write_node(node, function.node_def.add(), name_of, graph)
         signature.is_stateful = any(map(self._is_stateful, graph))
         for name, value in zip(graph.output_names, graph.outputs, strict=True):
-            signature.output_arg.append(
-                old_results.get(name) or OpDef.ArgDef(name=name, type=dtype_enum(value.dtype))
-            )
+            signature.output_arg.append(old_results.get(name) or OpDef.ArgDef(name=name, type=dtype_enum(value.dtype)))
             function.ret[name] = name_of(value)
         for node in graph.targets:
             if node.op != ops.ARGUMENT:

@@ -150,9 +150,7 @@ def lower_segment(graph: Graph, flavour: Flavour) -> ir.Model:
     return model
 
 
-def _named_output(
-    b: Builder, x: ir.Value, name: str, dtype: str, shape: tuple[int | None, ...] | None
-) -> ir.Value:
+def _named_output(b: Builder, x: ir.Value, name: str, dtype: str, shape: tuple[int | None, ...] | None) -> ir.Value:
     # TensorRT renames an input that is also an output, and collapses an output that is listed twice.
     output = describe(b.store(x, dtype), dtype, shape)
     output.name, output.dtype = name, stored_dtype(dtype)

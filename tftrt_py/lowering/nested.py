@@ -47,9 +47,7 @@ def needed_nodes(body: Graph, results: Sequence[Value], given: Collection[Value]
     return [node for node in body.order() if node in needed and not any(v in given for v in node.outputs)]
 
 
-def lower_results(
-    b: Builder, body: Graph, arguments: Sequence[Lowered], results: Sequence[Value]
-) -> list[Lowered]:
+def lower_results(b: Builder, body: Graph, arguments: Sequence[Lowered], results: Sequence[Value]) -> list[Lowered]:
     """Emits as much of the body as these results need."""
     for value, lowered in zip(body.inputs, arguments, strict=True):
         b.bind(value, lowered)

@@ -80,9 +80,7 @@ def _run_kernel(node: Node, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
     for attr in definition.attr:
         value = ops.attr_or_default(definition, node.attrs, attr.name)
         attrs += [attr.name, _eager_attr(value, attr.type)]
-    results = execute.quick_execute(
-        node.op.encode(), len(node.outputs), inputs, tuple(attrs), context.context()
-    )
+    results = execute.quick_execute(node.op.encode(), len(node.outputs), inputs, tuple(attrs), context.context())
     return results or []
 
 

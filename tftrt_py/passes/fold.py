@@ -107,14 +107,10 @@ def take_known_switches(graph: Graph) -> bool:
     dead: dict[Node, None] = {}
     for node in graph.order():
         if node.op in ops.MERGES:
-            live = [
-                v for v in node.inputs if v not in dead_values and v.producer.op not in ops.NEXT_ITERATIONS
-            ]
+            live = [v for v in node.inputs if v not in dead_values and v.producer.op not in ops.NEXT_ITERATIONS]
             is_dead = not live
         else:
-            is_dead = any(v in dead_values for v in node.inputs) or any(
-                n in dead for n in node.control_inputs
-            )
+            is_dead = any(v in dead_values for v in node.inputs) or any(n in dead for n in node.control_inputs)
         if is_dead:
             dead[node] = None
             dead_values.update(node.outputs)
@@ -125,8 +121,7 @@ def take_known_switches(graph: Graph) -> bool:
         or any(node in graph.targets or node.op == "ControlTrigger" for node in dead)
         or any(user not in dead for node in dead for user in node.control_users)
         or any(
-            len(n.inputs) != 2 or n.outputs[1].uses or n.outputs[0] in graph.inputs or n.op != "Merge"
-            for n in merges
+            len(n.inputs) != 2 or n.outputs[1].uses or n.outputs[0] in graph.inputs or n.op != "Merge" for n in merges
         )
     ):
         return False

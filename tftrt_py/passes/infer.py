@@ -77,17 +77,13 @@ class Inference:
         """
         order, fed = graph.order(), set(graph.inputs)
         loop_merges = [
-            node
-            for node in order
-            if node.op in ops.MERGES and forward_predecessors(node) != node.predecessors
+            node for node in order if node.op in ops.MERGES and forward_predecessors(node) != node.predecessors
         ]
         # What each TensorFlow 1 loop variable has been seen to hold after an iteration. It only widens.
         returned: dict[Node, Facts] = {}
         while True:
             for node in order:
-                derived = (
-                    _merge_facts(node, returned) if node.op in ops.MERGES else self._node_facts(node, guess)
-                )
+                derived = _merge_facts(node, returned) if node.op in ops.MERGES else self._node_facts(node, guess)
                 for value, facts in zip(node.outputs, derived, strict=True):
                     if value in fed and node.op not in ops.INPUTS:
                         # Callers may feed anything here.
@@ -145,9 +141,7 @@ class Inference:
         """Widens the carried facts until one more iteration changes nothing."""
         body, condition = node.bodies["body"], node.bodies["cond"]
         fixed = [is_invariant(node, index) for index in range(len(node.inputs))]
-        carried = [
-            _derived(v.facts) if f else _varying(v.facts) for v, f in zip(node.inputs, fixed, strict=True)
-        ]
+        carried = [_derived(v.facts) if f else _varying(v.facts) for v, f in zip(node.inputs, fixed, strict=True)]
         while True:
             for argument, facts in zip(body.inputs, carried, strict=True):
                 argument.facts = facts

@@ -49,9 +49,7 @@ class _Inliner:
     def expand(self, graph: Graph) -> bool:
         count, _, _ = self._measure(graph, ())
         if count > MAX_NODES:
-            raise InvalidModel(
-                f"With its calls inlined the graph has {count:,} nodes. The limit is {MAX_NODES:,}."
-            )
+            raise InvalidModel(f"With its calls inlined the graph has {count:,} nodes. The limit is {MAX_NODES:,}.")
         return self._expand(graph)
 
     def _functions(self, node: Node) -> dict[str, str]:

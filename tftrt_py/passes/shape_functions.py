@@ -42,8 +42,6 @@ class ShapeFunctions:
             return tf.constant(value.constant, dtype)
         if partial is not None and value.shape == (len(partial),):
             # Shape functions see through a Pack, entry by entry.
-            entries = [
-                tf.compat.v1.placeholder(dtype, ()) if n is None else tf.constant(n, dtype) for n in partial
-            ]
+            entries = [tf.compat.v1.placeholder(dtype, ()) if n is None else tf.constant(n, dtype) for n in partial]
             return tf.raw_ops.Pack(values=entries)
         return tf.compat.v1.placeholder(dtype, value.shape)

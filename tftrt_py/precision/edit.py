@@ -70,9 +70,7 @@ class Editor:
     def apply(self, op: str, x: ir.Value, *earlier: ir.Value, **attrs: Any) -> ir.Value:
         return self.after(x, op, x, *earlier, **attrs)
 
-    def replace(
-        self, old: ir.Value, new: ir.Value, uses: Sequence[tuple[ir.Node, int]] | None = None
-    ) -> None:
+    def replace(self, old: ir.Value, new: ir.Value, uses: Sequence[tuple[ir.Node, int]] | None = None) -> None:
         """Points these uses, or all, and any graph output at `new`."""
         for node, slot in list(old.uses()) if uses is None else uses:
             node.replace_input_with(slot, new)
@@ -107,8 +105,6 @@ class Editor:
         """It is named after its neighbour, so that a backend's error still leads to a TensorFlow node."""
         domain, _, op = op.rpartition(".")
         name, neighbour = self._name(), self._neighbours.get(origin, origin.name)
-        node = ir.Node(
-            domain, op, inputs, ir.convenience.convert_attributes(attrs), name=f"{neighbour}.{name}"
-        )
+        node = ir.Node(domain, op, inputs, ir.convenience.convert_attributes(attrs), name=f"{neighbour}.{name}")
         node.outputs[0].name, self._neighbours[node] = name, neighbour
         return node

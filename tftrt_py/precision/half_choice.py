@@ -59,9 +59,7 @@ def choose_half(graph: ir.Graph, dtype: ir.DataType, kept: Collection[str]) -> H
         if not floats.intersection(node.outputs):
             continue
         # The other floats of a Resize are coordinates.
-        slots = [
-            i for i, x in enumerate(node.inputs[: 1 if node.op_type == "Resize" else None]) if x in floats
-        ]
+        slots = [i for i, x in enumerate(node.inputs[: 1 if node.op_type == "Resize" else None]) if x in floats]
         inputs = [operand(node, slot) for slot in slots]
         need = max((needs.get(x, _Need.NOTHING) for x in inputs), default=_Need.NOTHING)
         is_free, is_layer = node.name not in kept and node.op_type not in _UNBUILDABLE[dtype], _is_layer(node)
@@ -90,9 +88,7 @@ def choose_half(graph: ir.Graph, dtype: ir.DataType, kept: Collection[str]) -> H
 
 def _is_layer(node: ir.Node) -> bool:
     table = array_of(node.inputs[0]) if node.op_type == "Gather" else None
-    return node.op_type in _PRODUCTS or (
-        table is not None and table.ndim > 1 and table.size >= _SMALLEST_TABLE
-    )
+    return node.op_type in _PRODUCTS or (table is not None and table.ndim > 1 and table.size >= _SMALLEST_TABLE)
 
 
 def _is_light(node: ir.Node) -> bool:

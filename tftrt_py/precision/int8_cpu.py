@@ -27,9 +27,7 @@ class Site(NamedTuple):
     clamp: tuple[float, float] = (-math.inf, math.inf)  # What the activations up to `result` come to.
 
 
-def cpu_sites(
-    graph: ir.Graph, kept: Collection[str], has_range: Callable[[ir.Value], bool]
-) -> dict[ir.Node, Site]:
+def cpu_sites(graph: ir.Graph, kept: Collection[str], has_range: Callable[[ir.Value], bool]) -> dict[ir.Node, Site]:
     """The layers, and the light ops that lie between them and have their inputs in 8 bits anyway."""
     layers = {}
     for node in int8_layers(graph, kept):
@@ -92,16 +90,12 @@ class _Integers(NamedTuple):
 def quantize_for_cpu(model: ir.Model, kept: Collection[str], ranges: Ranges) -> None:
     editor, sites = Editor(model), cpu_sites(model.graph, kept, lambda value: value.name in ranges)
     # Looked up first, since a graph output's name moves to the value that replaces it.
-    known = {
-        x: ranges[x.name] for s in sites.values() for x in (*s.inputs, s.result) if x and x.name in ranges
-    }
+    known = {x: ranges[x.name] for s in sites.values() for x in (*s.inputs, s.result) if x and x.name in ranges}
     held: dict[ir.Value, _Integers] = {}
 
     def grid_of(value: ir.Value) -> _Integers:
         scale, zero = unsigned_grid(known[value])
-        return _Integers(
-            value, editor.constant(scale), editor.constant(zero, ir.DataType.UINT8), known[value]
-        )
+        return _Integers(value, editor.constant(scale), editor.constant(zero, ir.DataType.UINT8), known[value])
 
     def integers(value: ir.Value) -> _Integers:
         if value not in held:
@@ -161,9 +155,7 @@ def _conv(editor: Editor, node: ir.Node, x: _Integers, grid: _Integers) -> ir.Va
     weights = [editor.constant(steps, ir.DataType.INT8), editor.constant(scales)]
     weights.append(editor.constant(np.zeros(scales.size), ir.DataType.INT8))
     offsets = [] if bias is None else [editor.constant(np.rint(bias / (step * scales)), ir.DataType.INT32)]
-    return editor.before(
-        node, "QLinearConv", *x[:3], *weights, grid.scale, grid.zero, *offsets, **node.attributes
-    )
+    return editor.before(node, "QLinearConv", *x[:3], *weights, grid.scale, grid.zero, *offsets, **node.attributes)
 
 
 def _matmul(editor: Editor, node: ir.Node, x: _Integers) -> ir.Value:

@@ -47,9 +47,7 @@ def extract(name: str, nodes: Sequence[Node], boundary: Boundary) -> Graph:
     values: dict[Value, Value] = {}
     for value, constant in boundary.constants.items():
         values[value] = function.add_copy(constant).outputs[0]
-    arguments = [
-        function.add_argument(f"tftrt_input_{i}", v.dtype, v.shape) for i, v in enumerate(boundary.inputs)
-    ]
+    arguments = [function.add_argument(f"tftrt_input_{i}", v.dtype, v.shape) for i, v in enumerate(boundary.inputs)]
     for value, argument in zip(boundary.inputs, arguments, strict=True):
         argument.facts = value.facts
         values[value] = argument

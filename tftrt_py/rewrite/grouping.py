@@ -109,19 +109,14 @@ class Grouper:
                 ends.setdefault(context.frames, []).append(self._ids[node])
         joints = {frames: len(self._nodes) + number for number, frames in enumerate(ends)}
         for node in self._nodes if ends else ():
-            if node.op in ops.EXITS and (
-                joint := joints.get(context_of(node.inputs[0], self._contexts).frames)
-            ):
+            if node.op in ops.EXITS and (joint := joints.get(context_of(node.inputs[0], self._contexts).frames)):
                 self._inputs[self._ids[node]].append(joint)
         self._inputs += ends.values()
         self._waits += [()] * len(ends)
         self._devices += [""] * len(ends)
 
     def _problem(self, labels: Mapping[Node, Hashable]) -> Problem:
-        kinds = [
-            (labels[node], self._contexts.get(node, ALWAYS)) if node in labels else None
-            for node in self._nodes
-        ]
+        kinds = [(labels[node], self._contexts.get(node, ALWAYS)) if node in labels else None for node in self._nodes]
         kinds += [None] * (len(self._inputs) - len(kinds))
         return Problem(self._inputs, self._waits, kinds, self._devices)
 
@@ -150,9 +145,7 @@ def segment_graph(
     strategy: str = "contraction",
 ) -> list[set[str]]:
     """Groups the nodes that `is_candidate` accepts, without changing the graph or running any pass."""
-    options = Options.of(
-        minimum_segment_size=minimum_segment_size, exclude_nodes=exclude_nodes, segmenter=strategy
-    )
+    options = Options.of(minimum_segment_size=minimum_segment_size, exclude_nodes=exclude_nodes, segmenter=strategy)
     with collector_paused():
         graph = read_graph(graph_def)
         excluded = matching(options.exclude_nodes, (node.name for node in graph), "exclude_nodes")
@@ -168,8 +161,4 @@ def segment_graph(
 
 def _can_be_grouped(op: str) -> bool:
     definition = ops.op_def(op)
-    return (
-        op not in ops.DATAFLOW_CONTROL
-        and op not in ops.INPUTS
-        and not (definition and definition.is_stateful)
-    )
+    return op not in ops.DATAFLOW_CONTROL and op not in ops.INPUTS and not (definition and definition.is_stateful)

@@ -18,7 +18,7 @@ from tftrt_py.rewrite.entry import Entry
 from tftrt_py.rewrite.extract import boundary_of, extract
 from tftrt_py.rewrite.grouping import Grouper, counted_nodes, counts
 from tftrt_py.rewrite.views import identity_of
-from tftrt_py.rewrite.work import pays_for_its_call, peak_activation_bytes, work_of
+from tftrt_py.rewrite.work import SLOWER_IN_AN_ENGINE, pays_for_its_call, peak_activation_bytes, work_of
 from tftrt_py.segment import execution_order
 
 # Where a body is: the name of each enclosing node, with the key of the body in it.
@@ -122,6 +122,8 @@ class Planner:
             return "TensorFlow 1 control flow (the ops between its nodes can convert)"
         if node.has_side_effects and node.op not in (*ops.CHECKS, "DeepCopy") and not node.bodies:
             return "it is stateful or random"
+        if node.op in SLOWER_IN_AN_ENGINE and self._options.minimum_segment_size is None:
+            return "TensorFlow's own kernel is faster, so it converts only with a minimum_segment_size"
         outputs = tuple((bool(value.uses), value.shape, value.facts.guessed) for value in node.outputs)
         key = node_key(node), outputs, tuple(map(graph_key, node.bodies.values()))
         if key not in self._reasons:
@@ -132,9 +134,7 @@ class Planner:
         self, draft: _Draft, view: EntryView, entry: int, path: Path, audiences: Mapping[Node, Hashable]
     ) -> None:
         graph = graph_at(view.graph, path)
-        pinned = {value.producer for value in graph.inputs} | (
-            set() if graph.is_function else set(graph.targets)
-        )
+        pinned = {value.producer for value in graph.inputs} | (set() if graph.is_function else set(graph.targets))
         reasons: dict[Node, str] = {}
         for node in audiences:
             if node in pinned or node.op == "Const" or node.op in ops.INPUTS or node.op in ops.VARIABLES:
@@ -155,13 +155,9 @@ class Planner:
                 work = 0 if node.bodies else work_of(nodes_named(graph_at(view.typical(), path), [node.name]))
                 draft.refusals.setdefault(key, Refusal(node, reasons[node], work))
             for name, body in node.bodies.items():
-                self._plan_graph(
-                    draft, view, entry, (*path, (node.name, name)), dict.fromkeys(body, audiences[node])
-                )
+                self._plan_graph(draft, view, entry, (*path, (node.name, name)), dict.fromkeys(body, audiences[node]))
 
-    def _groups(
-        self, graph: Graph, audiences: Mapping[Node, Hashable], reasons: dict[Node, str]
-    ) -> list[list[Node]]:
+    def _groups(self, graph: Graph, audiences: Mapping[Node, Hashable], reasons: dict[Node, str]) -> list[list[Node]]:
         """The groups that are worth an engine. Every other candidate gets its reason."""
         if len(reasons) == len(audiences):
             return []
@@ -204,7 +200,9 @@ class Planner:
             members = dict.fromkeys(nodes_named(typical, site.names))
             order = execution_order(members, lambda node: [n for n in node.predecessors if n in members])
             boundary = boundary_of(typical, order)
-            if self._options.minimum_segment_size is None and not pays_for_its_call(order, boundary.outputs):
+            if self._options.minimum_segment_size is None and not pays_for_its_call(
+                order, boundary.inputs, boundary.outputs
+            ):
                 draft.declined[key] = TOO_LITTLE_WORK
             else:
                 keys = {
@@ -215,9 +213,7 @@ class Planner:
                 }
                 sources = [keys.get(v, v.name) for v in boundary_of(typical, list(members)).inputs]
                 peak = peak_activation_bytes(order, boundary.outputs)
-                draft.segments[key] = Segment(
-                    key, function, [], counted_nodes(group), work_of(order), peak, sources
-                )
+                draft.segments[key] = Segment(key, function, [], counted_nodes(group), work_of(order), peak, sources)
         if key in draft.segments:
             draft.segments[key].sites.append(site)
         return draft.declined.get(key)

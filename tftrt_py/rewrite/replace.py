@@ -48,9 +48,7 @@ def replace_segment(graph: Graph, nodes: Sequence[Node], name: str, store: Store
     for inner in native.walk():
         for node in inner:
             if "_gradient_op_type" in node.attrs:
-                node.set_attr(
-                    "_gradient_op_type", None
-                )  # Or the loader warns that it cannot find the gradient.
+                node.set_attr("_gradient_op_type", None)  # Or the loader warns that it cannot find the gradient.
         externalize_weights(inner, [node for node in inner if is_weight(node)], store)
     served, fallback = Graph(f"{name}_served", True), Graph(f"{name}_fallback", True)
     for branch in (served, fallback):

@@ -70,9 +70,7 @@ def with_guessed_ranks(
     return graph
 
 
-def at_shapes(
-    entry: Entry, shapes: Mapping[str, Mapping[str, Dims]], seen: SeenShapes, inference: Inference
-) -> Graph:
+def at_shapes(entry: Entry, shapes: Mapping[str, Mapping[str, Dims]], seen: SeenShapes, inference: Inference) -> Graph:
     """The graph as it is when its inputs have these shapes."""
     fed = _fed_shapes(entry, entry.graph, shapes)
     has_all_ranks = not any(lacks_rank(v) for inner in entry.graph.walk() for n in inner for v in n.outputs)

@@ -16,15 +16,20 @@ ASSUMED_ITERATIONS = 32
 
 # Moving one element takes about as long as this many operations of a matrix product.
 _ELEMENT_WORK = 16
-# The fixed costs of one TensorFlow op and of one engine call, on the same scale.
-_OP_WORK = 200_000
-_ENGINE_CALL_WORK = 8_000_000
-# The share of its arithmetic that an engine is expected to save.
-_SAVED_SHARE = 0.3
 
-_FREE = (
-    ops.PASS_THROUGH | ops.INPUTS | {"Const", "Shape", "Reshape", "Squeeze", "ExpandDims", "ReadVariableOp"}
-)
+# Microseconds on a CPU, fitted to small trained models. What a call of an engine costs:
+_CALL = 40
+_EACH_TENSOR = 8
+# And what it saves. On small tensors most ops are no faster in an engine, so they save nothing.
+_SAVED_FOR_EACH_OPERATION = 5e-6
+_SAVED_FOR_EACH_CONVOLUTION = 50
+_SAVED_FOR_EACH_PRODUCT = 3
+_SAVED_FOR_EACH_ITERATION = 10
+
+# An engine spells these out in many steps, where TensorFlow has one kernel.
+SLOWER_IN_AN_ENGINE = frozenset({"CropAndResize"})
+
+_FREE = ops.PASS_THROUGH | ops.INPUTS | {"Const", "Shape", "Reshape", "Squeeze", "ExpandDims", "ReadVariableOp"}
 
 
 def _dims(value: Value) -> list[int]:
@@ -57,7 +62,11 @@ def _products_per_result(node: Node) -> int:
 
 
 def _repeats(node: Node) -> float:
-    return ASSUMED_ITERATIONS if node.op in ops.WHILES else 1 / len(node.bodies)
+    if node.op not in ops.WHILES:
+        return 1 / len(node.bodies)
+    # A loop over a sequence runs once for each of its rows.
+    sequences = (v.producer.inputs[0].shape for v in node.inputs if v.producer.op == "TensorListFromTensor")
+    return next((shape[0] for shape in sequences if shape and shape[0]), ASSUMED_ITERATIONS)
 
 
 def work_of(nodes: Iterable[Node]) -> int:
@@ -68,23 +77,27 @@ def work_of(nodes: Iterable[Node]) -> int:
             total += int(_repeats(node) * sum(map(work_of, node.bodies.values())))
         elif node.op not in _FREE:
             results = sum(map(_size, node.outputs))
-            reads = (
-                0 if "Gather" in node.op or "Slice" in node.op else max(map(_size, node.inputs), default=0)
-            )
+            reads = 0 if "Gather" in node.op or "Slice" in node.op else max(map(_size, node.inputs), default=0)
             total += 2 * results * _products_per_result(node) + _ELEMENT_WORK * max(results, reads)
     return total
 
 
-def _op_runs(nodes: Iterable[Node]) -> float:
-    return sum(
-        _repeats(node) * sum(map(_op_runs, node.bodies.values())) if node.bodies else node.op != "Const"
-        for node in nodes
-    )
+def _overhead_saved(nodes: Iterable[Node]) -> float:
+    saved = 0.0
+    for node in nodes:
+        if node.bodies:
+            saved += _repeats(node) * (_SAVED_FOR_EACH_ITERATION + sum(map(_overhead_saved, node.bodies.values())))
+        elif _products_per_result(node):
+            # A convolution at a single position is a product.
+            slides = "Conv" in node.op and _size(node.outputs[0]) > max(_dims(node.outputs[0]), default=0)
+            saved += _SAVED_FOR_EACH_CONVOLUTION if slides else _SAVED_FOR_EACH_PRODUCT
+    return saved
 
 
-def pays_for_its_call(nodes: Sequence[Node], crossing: Iterable[Value]) -> bool:
-    saved = _SAVED_SHARE * work_of(nodes) + _OP_WORK * _op_runs(nodes)
-    return saved > _ENGINE_CALL_WORK + _SAVED_SHARE * _ELEMENT_WORK * sum(map(_size, crossing))
+def pays_for_its_call(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> bool:
+    work = work_of(nodes) - _ELEMENT_WORK * sum(map(_size, outputs))
+    saved = _SAVED_FOR_EACH_OPERATION * work + _overhead_saved(nodes)
+    return saved > _CALL + _EACH_TENSOR * (len(inputs) + len(outputs))
 
 
 def peak_activation_bytes(order: Sequence[Node], outputs: Iterable[Value]) -> int:

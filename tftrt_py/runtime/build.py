@@ -156,9 +156,7 @@ def _running_child() -> _Child:
         _stop_child()
         flavour = installed_flavour()
         if flavour is None:
-            raise BuildError(
-                "no TensorRT that can build here is installed; run: pip install tensorrt-rtx-cu12"
-            )
+            raise BuildError("no TensorRT that can build here is installed; run: pip install tensorrt-rtx-cu12")
         _child = _Child(flavour)
     return _child
 

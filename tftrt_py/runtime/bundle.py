@@ -77,9 +77,7 @@ def read_bundle(path: str | os.PathLike[str]) -> Iterator[tuple[EngineRecord, Bl
         for record in pack.engines.values():
             yield regenerate_weights(record, pack)
     else:
-        raise InvalidModel(
-            f"{folder} is not a bundle. Make one with: tftrt export --input=MODEL --output=DIR"
-        )
+        raise InvalidModel(f"{folder} is not a bundle. Make one with: tftrt export --input=MODEL --output=DIR")
 
 
 def _with_plans(pack: Pack, files: Iterable[Path]) -> Blobs:

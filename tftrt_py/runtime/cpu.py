@@ -115,9 +115,7 @@ def _onnx_type(array: np.ndarray) -> int:
 
 
 def _ort_value(array: np.ndarray) -> Any:
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
-        array.view(f"u{array.itemsize}"), _onnx_type(array)
-    )
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), _onnx_type(array))
 
 
 def _copy_of(value: Any) -> np.ndarray:

@@ -25,9 +25,7 @@ from tftrt_py.runtime.verdict import Verdict
 
 RETRY_SECONDS = 30.0  # Before a load or a shape that found the GPU full is tried again.
 
-_MEMORY_ADVICE = (
-    "TensorFlow takes nearly all GPU memory by default; set TF_FORCE_GPU_ALLOW_GROWTH=true to leave some"
-)
+_MEMORY_ADVICE = "TensorFlow takes nearly all GPU memory by default; set TF_FORCE_GPU_ALLOW_GROWTH=true to leave some"
 
 
 @dataclass(frozen=True)
@@ -74,9 +72,7 @@ class GpuEngine:
         for route in self._routes:
             route.pool.close_idle()
 
-    def _run_new(
-        self, shapes: tuple, inputs: Sequence[np.ndarray], allocate: Allocate | None
-    ) -> list[np.ndarray]:
+    def _run_new(self, shapes: tuple, inputs: Sequence[np.ndarray], allocate: Allocate | None) -> list[np.ndarray]:
         if time.monotonic() < self._no_room_until.get(shapes, 0):
             raise Declined(reasons.OUT_OF_MEMORY)
         route = self._loaded_route(inputs) or self._new_route(inputs)

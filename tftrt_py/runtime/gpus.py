@@ -50,9 +50,7 @@ class Target:
         else:
             fits = gpu.compute_capability in capabilities or _newer_than_rtx_names(gpu)
         built_for = plan.gpu_name or f"compute capability {', '.join(capabilities)}"
-        return (
-            None if fits else f"it was built for {built_for}, not the {gpu.name} ({gpu.compute_capability})"
-        )
+        return None if fits else f"it was built for {built_for}, not the {gpu.name} ({gpu.compute_capability})"
 
     def capabilities_to_build(self) -> list[str]:
         named = self.flavour == "rtx" and self.gpu.compute_capability in rtx_targets()

@@ -26,9 +26,7 @@ class LanePool:
         self._limit = MAX_LANES
         plan.device.release_with(self, _close, self._idle)
 
-    def run(
-        self, shapes: Hashable, inputs: Sequence[np.ndarray], allocate: Allocate | None
-    ) -> list[np.ndarray]:
+    def run(self, shapes: Hashable, inputs: Sequence[np.ndarray], allocate: Allocate | None) -> list[np.ndarray]:
         key = (shapes, *[inputs[i].tobytes() for i in self._shape_inputs]) if self._shape_inputs else shapes
         with self._plan.device:
             lane = self._take(key)

@@ -14,8 +14,7 @@ _SHAPE_TENSOR_ELEMENTS = 64  # TensorRT's limit.
 def covers(profile: Profile, inputs: Sequence[np.ndarray]) -> bool:
     """An empty profile belongs to a plan with fixed shapes, and covers them."""
     return all(
-        _within(ranges.shape, array.shape)
-        and (not ranges.values.max or _within(ranges.values, array.ravel().tolist()))
+        _within(ranges.shape, array.shape) and (not ranges.values.max or _within(ranges.values, array.ravel().tolist()))
         for ranges, array in zip(profile.inputs, inputs, strict=False)
     )
 

@@ -29,9 +29,7 @@ class Difference:
         return self.error <= tolerance and not self.mismatches
 
     def __str__(self) -> str:
-        exact = (
-            f" and {self.mismatches} outputs with other shapes, integers or NaNs" if self.mismatches else ""
-        )
+        exact = f" and {self.mismatches} outputs with other shapes, integers or NaNs" if self.mismatches else ""
         return f"a relative error of {self.error:.2g}{exact}"
 
 

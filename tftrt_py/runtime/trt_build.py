@@ -177,8 +177,6 @@ def _check_interface(record: EngineRecord, network: Any) -> None:
 def _nodes_named_in(message: str, names: list[str]) -> tuple[str, ...]:
     def named(suffix: str) -> tuple[str, ...]:
         mentioned = (name for name in names if name in message)
-        return tuple(
-            n for n in mentioned if re.search(rf"(?<![\w/]){re.escape(n)}{suffix}(?![\w/])", message)
-        )
+        return tuple(n for n in mentioned if re.search(rf"(?<![\w/]){re.escape(n)}{suffix}(?![\w/])", message))
 
     return named("") or named(r"_\d+")  # The parser numbers the layers of some nodes.

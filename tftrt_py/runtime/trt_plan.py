@@ -61,9 +61,7 @@ class _Handles:
 
 
 class LoadedPlan:
-    def __init__(
-        self, record: EngineRecord, plan: Plan, data: memoryview, target: Target, cache: DiskCache
-    ) -> None:
+    def __init__(self, record: EngineRecord, plan: Plan, data: memoryview, target: Target, cache: DiskCache) -> None:
         self.trt = trt = import_tensorrt(target.flavour)
         self.device = cuda.open_device(target.gpu.index)
         self._handles = handles = _Handles()

@@ -14,9 +14,7 @@ class _Search:
 
     __slots__ = ("best_label", "cost", "expanded", "labels", "neighbours", "queue", "sign", "start")
 
-    def __init__(
-        self, start: int, rank: int, sign: int, neighbours: list[set[int]], labels: list[int]
-    ) -> None:
+    def __init__(self, start: int, rank: int, sign: int, neighbours: list[set[int]], labels: list[int]) -> None:
         self.start = start
         self.sign = sign  # 1 along the edges, -1 against them.
         self.neighbours = neighbours
@@ -104,9 +102,7 @@ class GroupGraph:
             self._ranking.move_before(down.start, up.expanded[1:])
             return down.start
         pivot_rank, pivot = down.queue[0]
-        self._ranking.move_before(
-            pivot, [group for group in up.expanded[1:] if self.ranks[group] > pivot_rank]
-        )
+        self._ranking.move_before(pivot, [group for group in up.expanded[1:] if self.ranks[group] > pivot_rank])
         self._ranking.move_before(pivot, down.expanded)
         return down.start
 
@@ -133,8 +129,6 @@ class GroupGraph:
     def _survey(self) -> None:
         """Renews the landmarks. A survey reads the whole graph, so it waits until searches have cost more."""
         linked = [g for g, successors in enumerate(self._successors) if successors or self._predecessors[g]]
-        self._landmarks.survey(
-            sorted(linked, key=self.ranks.__getitem__), self._successors, self._predecessors
-        )
+        self._landmarks.survey(sorted(linked, key=self.ranks.__getitem__), self._successors, self._predecessors)
         self._edges_searched = 0
         self._search_budget *= 2

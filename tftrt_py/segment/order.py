@@ -113,9 +113,7 @@ def peak_bytes(
     return peak
 
 
-def _inputs_that_precede(
-    node: T, inputs_of: Callable[[T], Iterable[T]], fed: set[T], present: set[T]
-) -> Iterable[T]:
+def _inputs_that_precede(node: T, inputs_of: Callable[[T], Iterable[T]], fed: set[T], present: set[T]) -> Iterable[T]:
     if node not in fed:
         return inputs_of(node)
     try:
@@ -124,9 +122,7 @@ def _inputs_that_precede(
         return ()
 
 
-def _post_order(
-    roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]], name_of: Callable[[T], str]
-) -> list[T]:
+def _post_order(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]], name_of: Callable[[T], str]) -> list[T]:
     order: list[T] = []
     done: set[T] = set()
     path: dict[T, Iterator[T]] = {}  # From a root down, each node with its siblings left to visit.

@@ -112,9 +112,7 @@ class Attributes:
 
     def _sizes(self, name: str) -> tuple[int, int]:
         count, size = c_int32(), c_int32()
-        api().OpKernelConstruction_GetAttrSize(
-            self._construction, name.encode(), count, size, self._status.pointer
-        )
+        api().OpKernelConstruction_GetAttrSize(self._construction, name.encode(), count, size, self._status.pointer)
         self._status.check()
         return count.value, size.value
 

@@ -43,16 +43,12 @@ class Checkpoint:
             return
         refuse_other_formats(index)
         if "[" in str(folder):
-            raise InvalidModel(
-                f"TensorFlow cannot read a checkpoint whose path has a '[' in it. Rename {folder}."
-            )
+            raise InvalidModel(f"TensorFlow cannot read a checkpoint whose path has a '[' in it. Rename {folder}.")
         self._check_shards()
         try:
             self._reader = tf.compat.v1.train.NewCheckpointReader(str(self.prefix))
             self._shapes = self._reader.get_variable_to_shape_map()
-            self.dtypes = {
-                name: dtype.name for name, dtype in self._reader.get_variable_to_dtype_map().items()
-            }
+            self.dtypes = {name: dtype.name for name, dtype in self._reader.get_variable_to_dtype_map().items()}
         except (tf.errors.OpError, RuntimeError) as error:
             raise self._damaged(error) from None
 
@@ -68,9 +64,7 @@ class Checkpoint:
 
     def _damaged(self, error: Exception) -> InvalidModel:
         why = str(getattr(error, "message", error)).splitlines()[0]
-        return InvalidModel(
-            f"The checkpoint in {self.prefix.parent} is damaged ({why}). Copy the model again."
-        )
+        return InvalidModel(f"The checkpoint in {self.prefix.parent} is damaged ({why}). Copy the model again.")
 
     def read(self, name: str) -> np.ndarray:
         try:
@@ -90,9 +84,7 @@ class Checkpoint:
             and not takes_any_shape
             and not shape_fits(shape := self.constant(key).shape, node.attr("shape"))
         ):
-            problem = (
-                f"gives {node.name!r} the shape {format_shape(shape)}, not {format_shape(node.attr('shape'))}"
-            )
+            problem = f"gives {node.name!r} the shape {format_shape(shape)}, not {format_shape(node.attr('shape'))}"
         if problem:
             raise InvalidModel(f"The checkpoint in {self.prefix.parent} {problem}. Is it from another model?")
 
@@ -101,10 +93,7 @@ class Checkpoint:
             whole = self._shapes[key.name]
             # A slice is written as the whole shape and then, for each axis, "-" or "start,length".
             specs = key.slice.split()[-1].split(":") if key.slice else ["-"] * len(whole)
-            spans = [
-                (0, n) if s == "-" else tuple(map(int, s.split(",")))
-                for s, n in zip(specs, whole, strict=True)
-            ]
+            spans = [(0, n) if s == "-" else tuple(map(int, s.split(","))) for s, n in zip(specs, whole, strict=True)]
             part: Any = (..., *(slice(start, start + length) for start, length in spans))
 
             def load() -> np.ndarray:
@@ -143,9 +132,7 @@ class Checkpoint:
             try:
                 tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=slices, tensors=tensors)
             except tf.errors.OpError as error:
-                raise TftrtError(
-                    f"Cannot write the checkpoint: {error.message}. Nothing was written."
-                ) from None
+                raise TftrtError(f"Cannot write the checkpoint: {error.message}. Nothing was written.") from None
 
 
 @dataclass(frozen=True)

@@ -93,9 +93,7 @@ class _EngineKernel:
 
 class _WeightsKernel:
     def __init__(self, attributes: Attributes) -> None:
-        self._entries = list(
-            zip(json.loads(attributes.text("index")), attributes.types("dtypes"), strict=True)
-        )
+        self._entries = list(zip(json.loads(attributes.text("index")), attributes.types("dtypes"), strict=True))
         self._tensors: list[Tensor] = []
 
     def __call__(self, call: Call) -> None:
@@ -141,9 +139,7 @@ class _LoadKernel:
 
 
 def _no_gradient(*_: object) -> None:
-    raise TftrtError(
-        "An engine has no gradient. Under a GradientTape, call the model inside tape.stop_recording()."
-    )
+    raise TftrtError("An engine has no gradient. Under a GradientTape, call the model inside tape.stop_recording().")
 
 
 def register() -> None:
@@ -166,9 +162,7 @@ def register() -> None:
             ],
             _EngineKernel,
         )
-        register_op(
-            ops.WEIGHTS, [], ["weights: dtypes"], ["dtypes: list(type)", "index: string"], _WeightsKernel
-        )
+        register_op(ops.WEIGHTS, [], ["weights: dtypes"], ["dtypes: list(type)", "index: string"], _WeightsKernel)
         register_op(ops.LOAD_PACK, ["path: string"], [], [], _LoadKernel)
         tf.RegisterGradient(ops.ENGINE)(_no_gradient)
         _registered = True

@@ -50,12 +50,8 @@ def locate(path: Path) -> Path:
     if (path / "saved_model.cpb").exists():
         raise InvalidModel(f"{path} is a chunked SavedModel. Save it with its weights as variables instead.")
     if (path / "checkpoint").exists() or any(path.glob("*.index")):
-        raise InvalidModel(
-            f"{path} holds a checkpoint, which has no signatures. Export a SavedModel from it."
-        )
-    inside = sorted(
-        p.parent if p.name in SAVED_MODEL_FILES else p for g in ("*.pb", "*/*.pb") for p in path.glob(g)
-    )
+        raise InvalidModel(f"{path} holds a checkpoint, which has no signatures. Export a SavedModel from it.")
+    inside = sorted(p.parent if p.name in SAVED_MODEL_FILES else p for g in ("*.pb", "*/*.pb") for p in path.glob(g))
     hint = f" Did you mean {inside[0]}?" if inside else ""
     raise InvalidModel(f"{path} is not a SavedModel: it has no saved_model.pb.{hint}")
 
@@ -131,8 +127,6 @@ def read_saved_model(folder: Path) -> SavedModel:
         return result
     graph_def = _try_parse(path, GraphDef)
     if isinstance(graph_def, GraphDef) and graph_def.node and graph_def.node[0].op:
-        raise InvalidModel(
-            f"{path} is a GraphDef, not a SavedModel's proto. Give it another name, such as model.pb."
-        )
+        raise InvalidModel(f"{path} is a GraphDef, not a SavedModel's proto. Give it another name, such as model.pb.")
     why = result if isinstance(result, str) else "it holds no graph"
     raise InvalidModel(f"{path} cannot be read: {why}. Copy or export the model again.")

@@ -105,9 +105,7 @@ class GraphDefModel(Model):
         for name in kept:
             keep_fetchable(graph, name)
         inline_calls(graph, self._library)
-        self.had_engines |= unwrap_engines(
-            graph, stored_weights(BlobSet(*embedded_packs(graph_def, "weights_pack")))
-        )
+        self.had_engines |= unwrap_engines(graph, stored_weights(BlobSet(*embedded_packs(graph_def, "weights_pack"))))
         feeds = {name: position for position, name in enumerate(signature.inputs)}
         call = Call(SIGNATURE_NAME, feeds, tuple(signature.outputs.values()))
         self.entries = [Entry(graph, [call], fetched_apart=True, is_bare=True, is_changed=self.had_engines)]

@@ -79,9 +79,7 @@ def recover_legacy_segments(graph_def: GraphDef) -> bool:
                     f"The TF-TRT engine {node.name!r} was saved without its TensorFlow ops, so they cannot be "
                     "recovered. Convert the original model instead."
                 )
-            _become(
-                node, "PartitionedCall", {"f": function_attr(name), "Tin": old["InT"], "Tout": old["OutT"]}
-            )
+            _become(node, "PartitionedCall", {"f": function_attr(name), "Tin": old["InT"], "Tout": old["OutT"]})
             renamed[f"{node.name}:out_tensor"] = f"{node.name}:output"
         elif node.op == "CreateTRTResourceHandle":
             _become(node, "VarHandleOp", {"dtype": type_attr("float32"), "shape": AttrValue(shape={})})

@@ -67,16 +67,12 @@ def _tensors(key: str, info: TensorInfo) -> Iterator[tuple[str, str]]:
 def read_signatures(meta: MetaGraphDef, graph: Graph) -> list[Signature]:
     """Those that can be called, which leaves out any that names a node which is not there."""
     signatures = []
-    for name, proto in sorted(
-        meta.signature_def.items(), key=lambda item: (item[0] != "serving_default", item[0])
-    ):
+    for name, proto in sorted(meta.signature_def.items(), key=lambda item: (item[0] != "serving_default", item[0])):
         inputs, outputs = (
             dict(pair for key, info in sorted(side.items()) for pair in _tensors(key, info))
             for side in (proto.inputs, proto.outputs)
         )
-        nodes = {
-            tensor: graph.find(split_name(tensor)[0]) for tensor in (*inputs.values(), *outputs.values())
-        }
+        nodes = {tensor: graph.find(split_name(tensor)[0]) for tensor in (*inputs.values(), *outputs.values())}
         if name.startswith("__saved_model_") or None in nodes.values():
             continue
         described = {}
@@ -85,9 +81,7 @@ def read_signatures(meta: MetaGraphDef, graph: Graph) -> list[Signature]:
             assert node is not None
             value = node.outputs[split_name(tensor)[1]]
             shape = value.shape if node.op.startswith("Placeholder") else None
-            described[key] = Input(
-                value.name, value.dtype, shape, optional=node.op == "PlaceholderWithDefault"
-            )
+            described[key] = Input(value.name, value.dtype, shape, optional=node.op == "PlaceholderWithDefault")
         signatures.append(Signature(name, described, outputs))
     return signatures
 
@@ -126,9 +120,7 @@ def startup_ops(meta: MetaGraphDef) -> list[str]:
 def set_init_op(meta: MetaGraphDef, name: str) -> None:
     if INIT_SIGNATURE in meta.signature_def:
         meta.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name = name
-    for collection in [key for key in _INIT_COLLECTIONS if key in meta.collection_def] or _INIT_COLLECTIONS[
-        :1
-    ]:
+    for collection in [key for key in _INIT_COLLECTIONS if key in meta.collection_def] or _INIT_COLLECTIONS[:1]:
         meta.collection_def[collection].node_list.value[:] = [name]
 
 
@@ -163,9 +155,7 @@ def edit_variable_defs(meta: MetaGraphDef, edit: Callable[[VariableDef], bool]) 
     """`edit` may change a variable's entry, and says whether it stays."""
     for collection in list(meta.collection_def):
         if variables := variable_defs(meta, collection):
-            meta.collection_def[collection].bytes_list.value[:] = [
-                v.SerializeToString() for v in variables if edit(v)
-            ]
+            meta.collection_def[collection].bytes_list.value[:] = [v.SerializeToString() for v in variables if edit(v)]
 
 
 def drop_stale_collections(meta: MetaGraphDef, node_names: Collection[str]) -> None:

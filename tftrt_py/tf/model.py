@@ -54,9 +54,7 @@ class Program:
     startup: Sequence[tuple[str, Mapping[str, Any]]] = ()
 
     @contextlib.contextmanager
-    def running(
-        self, for_checking: bool = True
-    ) -> Iterator[Callable[[Signature, Feed], dict[str, np.ndarray]]]:
+    def running(self, for_checking: bool = True) -> Iterator[Callable[[Signature, Feed], dict[str, np.ndarray]]]:
         """Yields a function that calls a signature. State lasts only as long as the block.
 
         For checking, it runs on the CPU, whose results do not depend on the card, and skips Grappler.
@@ -92,9 +90,7 @@ class Rewritten:
 
 
 def engine_blobs(record: EngineRecord, blobs: Blobs) -> list[tuple[str, memoryview]]:
-    return [
-        (digest, blobs[digest]) for digest in (record.onnx_digest, *(plan.digest for plan in record.plans))
-    ]
+    return [(digest, blobs[digest]) for digest in (record.onnx_digest, *(plan.digest for plan in record.plans))]
 
 
 class Model(abc.ABC):

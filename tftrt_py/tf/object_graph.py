@@ -39,27 +39,21 @@ class ObjectGraph:
         return self.proto.nodes[node_id].WhichOneof("kind")
 
     def child(self, node_id: int, name: str) -> int | None:
-        return next(
-            (edge.node_id for edge in self.proto.nodes[node_id].children if edge.local_name == name), None
-        )
+        return next((edge.node_id for edge in self.proto.nodes[node_id].children if edge.local_name == name), None)
 
     def _match_checkpoint(self) -> dict[int, int]:
         """The checkpoint has a graph of its own, whose objects are found by the same names."""
         pending = [0] if self.proto.nodes else []
         twins = dict.fromkeys(pending, 0)
         for node_id in pending:
-            stored = {
-                edge.local_name: edge.node_id for edge in self._in_checkpoint.nodes[twins[node_id]].children
-            }
+            stored = {edge.local_name: edge.node_id for edge in self._in_checkpoint.nodes[twins[node_id]].children}
             for edge in self.proto.nodes[node_id].children:
                 if edge.node_id not in twins and edge.local_name in stored:
                     twins[edge.node_id] = stored[edge.local_name]
                     pending.append(edge.node_id)
         for node_id in pending:
             stored_slots = self._in_checkpoint.nodes[twins[node_id]].slot_variables
-            slots = {
-                (s.original_variable_node_id, s.slot_name): s.slot_variable_node_id for s in stored_slots
-            }
+            slots = {(s.original_variable_node_id, s.slot_name): s.slot_variable_node_id for s in stored_slots}
             for slot in self.proto.nodes[node_id].slot_variables:
                 if (key := (twins.get(slot.original_variable_node_id), slot.slot_name)) in slots:
                     twins[slot.slot_variable_node_id] = slots[key]
@@ -70,8 +64,7 @@ class ObjectGraph:
         return {
             node_id: attributes[0].checkpoint_key
             for node_id, twin in self._twins.items()
-            if self.kind(node_id) == "variable"
-            and len(attributes := self._in_checkpoint.nodes[twin].attributes) == 1
+            if self.kind(node_id) == "variable" and len(attributes := self._in_checkpoint.nodes[twin].attributes) == 1
         }
 
     def slots(self) -> dict[int, list[int]]:
@@ -107,11 +100,7 @@ class ObjectGraph:
                 found.setdefault(name, SavedFunction(name, keras_role=keras_role))
         return [
             *found.values(),
-            *(
-                SavedFunction(n, is_internal=True)
-                for n in sorted(self.proto.concrete_functions)
-                if n not in found
-            ),
+            *(SavedFunction(n, is_internal=True) for n in sorted(self.proto.concrete_functions) if n not in found),
         ]
 
     def _walk(self) -> Iterator[tuple[int, int, str]]:
@@ -184,9 +173,7 @@ class ObjectGraph:
         """Also removes their children and functions. Returns all that went."""
         doomed = list(node_ids)
         for node_id in doomed:
-            doomed += [
-                edge.node_id for edge in self.proto.nodes[node_id].children if edge.node_id not in doomed
-            ]
+            doomed += [edge.node_id for edge in self.proto.nodes[node_id].children if edge.node_id not in doomed]
         for name in {name for node_id in doomed for name in self._names_in(node_id)}:
             del self.proto.concrete_functions[name]
         self.remove(doomed)
@@ -209,11 +196,7 @@ class ObjectGraph:
         node_id = len(self.proto.nodes) - 1
         self.proto.nodes[owner].children.add(node_id=node_id, local_name=name)
         stored = self._in_checkpoint.nodes
-        stored.add(
-            attributes=[{"name": "VARIABLE_VALUE", "checkpoint_key": checkpoint_key}]
-            if checkpoint_key
-            else []
-        )
+        stored.add(attributes=[{"name": "VARIABLE_VALUE", "checkpoint_key": checkpoint_key}] if checkpoint_key else [])
         self._twins[node_id] = len(stored) - 1
         stored[self._twins[owner]].children.add(node_id=len(stored) - 1, local_name=name)
         return node_id

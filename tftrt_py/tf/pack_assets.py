@@ -49,11 +49,7 @@ def remove_engine_assets(meta: MetaGraphDef, objects: ObjectGraph, graph: Graph)
         blank = graph.add_constant(node.name, NO_PATH)
         graph.replace_node(node, [blank], [])
     nodes = objects.proto.nodes
-    files = {
-        i
-        for i, node in enumerate(nodes)
-        if node.HasField("asset") and node.asset.asset_file_def_index in doomed
-    }
+    files = {i for i, node in enumerate(nodes) if node.HasField("asset") and node.asset.asset_file_def_index in doomed}
     resources = {
         i
         for i, node in enumerate(nodes)
@@ -70,9 +66,7 @@ def add_to_init_op(meta: MetaGraphDef, graph: Graph, filenames: Sequence[str]) -
     steps = [fetched(graph, name) for name in startup_ops(meta)]
     asset_defs(meta)
     for filename in filenames:
-        path = graph.add_constant(
-            "tftrt/pack_path", Constant.of(np.array(filename.encode(), object), "string")
-        )
+        path = graph.add_constant("tftrt/pack_path", Constant.of(np.array(filename.encode(), object), "string"))
         steps.append(graph.add("tftrt/load_pack", ops.LOAD_PACK, [path]))
         meta.asset_file_def.add(tensor_info={"name": path.name}, filename=filename)
     init = graph.add("tftrt/init", "NoOp")
@@ -112,9 +106,7 @@ def add_resource(meta: MetaGraphDef, objects: ObjectGraph, library: Library, fil
         saved.bound_inputs[:] = captured
         saved.canonicalized_input_signature.CopyFrom(encode_structure(((), {})))
         saved.output_signature.CopyFrom(encode_structure(tf.TensorSpec((), graph.outputs[0].dtype)))
-        function = objects.add(
-            resource, edge, function={"concrete_functions": [name], "function_spec": _NO_ARGUMENTS}
-        )
+        function = objects.add(resource, edge, function={"concrete_functions": [name], "function_spec": _NO_ARGUMENTS})
         if graph is create:
             objects.proto.nodes[resource].dependencies.add(node_id=function, local_name=edge)
     variable = {"dtype": dtype_enum("int64"), "shape": shape_to_proto((0,)), "name": "tftrt_packs"}

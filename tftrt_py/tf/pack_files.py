@@ -67,9 +67,7 @@ class PackFiles:
     def add(self, path: str) -> Pack:
         path = path if "://" in path else os.path.abspath(path)
         # Those that are closed and have changed can never be used again.
-        self._files = [
-            f for f in self._files if f.pack() or (f.path != path and _version(f.path) == f.version)
-        ]
+        self._files = [f for f in self._files if f.pack() or (f.path != path and _version(f.path) == f.version)]
         version = _version(path)
         known = next((f for f in self._files if (f.path, f.version) == (path, version) and version), None)
         pack = known.usable() if known else None

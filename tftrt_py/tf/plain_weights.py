@@ -10,9 +10,7 @@ from tftrt_py.tf.object_graph import ObjectGraph
 
 def _weights(graph: Graph) -> list[tuple[Node, Constant]]:
     """Those that came out of a pack. One that waits for another node may be in a loop or a branch."""
-    nodes = (
-        node for node in graph if is_weight(node) and "value" not in node.attrs and not node.control_inputs
-    )
+    nodes = (node for node in graph if is_weight(node) and "value" not in node.attrs and not node.control_inputs)
     return [(node, constant) for node in nodes if (constant := node.outputs[0].facts.constant)]
 
 

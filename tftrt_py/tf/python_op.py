@@ -56,9 +56,7 @@ class Call:
     def allocate(self, index: int, enum: int, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
         c, status = self._api, self._status
-        tensor = c.AllocateOutput(
-            self.context, index, enum, dims_array(shape), len(shape), size, status.pointer
-        )
+        tensor = c.AllocateOutput(self.context, index, enum, dims_array(shape), len(shape), size, status.pointer)
         status.check()
         array = view(tensor, shape, dtype)
         c.DeleteTensor(tensor)
@@ -166,9 +164,7 @@ def register_op(
             add(definition, spec.encode())
     c.OpDefinitionBuilderSetIsStateful(definition, True)
     # A shape function in Python deadlocks, so nodes state their shapes in attributes instead.
-    c.OpDefinitionBuilderSetShapeInferenceFunction(
-        definition, _address(c.ShapeInferenceContextSetUnknownShape)
-    )
+    c.OpDefinitionBuilderSetShapeInferenceFunction(definition, _address(c.ShapeInferenceContextSetUnknownShape))
     c.RegisterOpDefinition(definition, status.pointer)
     status.check()
 

@@ -41,9 +41,7 @@ class SavedFunctions:
             self._describe_variables(captured)
             # Such a trace updates batch-norm statistics, which could then never become weights.
             is_training = saved.keras_role and self._objects.was_traced_for_training(saved.name)
-            if is_training and not all(
-                is_only_read(value) for value in captured if value.dtype == "resource"
-            ):
+            if is_training and not all(is_only_read(value) for value in captured if value.dtype == "resource"):
                 training_traces.append(saved.name)
                 continue
             entry = Entry(
@@ -63,9 +61,7 @@ class SavedFunctions:
         for value, node_id in captured.items():
             if self._objects.kind(node_id) == "variable":
                 variable = self._objects.proto.nodes[node_id].variable
-                value.facts = Facts(
-                    (), element=Element(dtype_name(variable.dtype), shape_from_proto(variable.shape))
-                )
+                value.facts = Facts((), element=Element(dtype_name(variable.dtype), shape_from_proto(variable.shape)))
 
     def _calls_of(self, saved: SavedFunction, arguments: Sequence[Value]) -> list[Call]:
         """A function borrows the shapes of the signature that it is, or that has the same inputs."""
@@ -86,11 +82,7 @@ class SavedFunctions:
     def freeze(self, constant_of: Callable[[Entry, int], Constant | None]) -> None:
         """Replaces each captured object for which there is a constant."""
         self._replace(
-            {
-                value: constant
-                for value, capture in self.captures.items()
-                if (constant := constant_of(*capture))
-            }
+            {value: constant for value, capture in self.captures.items() if (constant := constant_of(*capture))}
         )
 
     def _replace(self, constants: Mapping[Value, Constant | None]) -> None:

@@ -80,9 +80,7 @@ class SavedModel(Model):
         self._library = Library(meta.graph_def)
         self._objects = ObjectGraph(meta.object_graph_def, self._checkpoint.object_graph)
         self._old_weights = stored_weights(
-            BlobSet(
-                *asset_packs(folder, meta, WEIGHTS_SUFFIX), *embedded_packs(meta.graph_def, "weights_pack")
-            )
+            BlobSet(*asset_packs(folder, meta, WEIGHTS_SUFFIX), *embedded_packs(meta.graph_def, "weights_pack"))
         )
 
         graph = read_graph(meta.graph_def)
@@ -103,9 +101,7 @@ class SavedModel(Model):
         self.entries = [top_level, *functions.entries]
         self.had_engines |= any(entry.is_changed for entry in functions.entries)
 
-        self._variables = Variables(
-            meta, self._checkpoint, self._objects, top_level, functions.captures, handles
-        )
+        self._variables = Variables(meta, self._checkpoint, self._objects, top_level, functions.captures, handles)
         if freezes:
             self._variables.choose(options.keep_variables, functions.pinned)
             functions.freeze(self._constant_of)
@@ -138,9 +134,7 @@ class SavedModel(Model):
                 raise InvalidModel(
                     "The model's checkpoint is in the V1 format. Load it and save it again with the default Saver."
                 )
-            raise InvalidModel(
-                f"The model's checkpoint is missing: there is no {index}. Copy the whole model again."
-            )
+            raise InvalidModel(f"The model's checkpoint is missing: there is no {index}. Copy the whole model again.")
 
     def _open_top_level(self, graph: Graph, options: Options) -> Entry:
         meta = self._meta
@@ -210,9 +204,7 @@ class SavedModel(Model):
         graph.inputs = [value for value in graph.inputs if value.producer.name in named]
         fetches = {split_name(name)[0] for call in self.entries[0].calls for name in call.fetches}
         kept = [
-            pair
-            for pair in zip(graph.outputs, graph.output_names, strict=True)
-            if split_name(pair[1])[0] in fetches
+            pair for pair in zip(graph.outputs, graph.output_names, strict=True) if split_name(pair[1])[0] in fetches
         ]
         graph.sink.set_inputs(value for value, _ in kept)
         graph.output_names = [name for _, name in kept]
@@ -303,9 +295,7 @@ def _write_packs(folder: Path, rewritten: Rewritten) -> list[str]:
 
     folder.mkdir(exist_ok=True)
     records, blobs = rewritten.records, rewritten.blobs
-    names = [
-        write(ENGINE_SUFFIX, records, (blob for record in records for blob in engine_blobs(record, blobs)))
-    ]
+    names = [write(ENGINE_SUFFIX, records, (blob for record in records for blob in engine_blobs(record, blobs)))]
     if rewritten.weights:
         names.append(write(WEIGHTS_SUFFIX, [], ((digest, blobs[digest]) for digest in rewritten.weights)))
     return names

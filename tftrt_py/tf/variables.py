@@ -53,9 +53,7 @@ class Variables:
         stored_as = {node_id: Key(name) for node_id, name in objects.checkpoint_keys().items()}
         # A Keras 3 export stores each weight twice: once for its functions, and once for its top-level graph.
         same = {
-            user.key: stored_as[handles[user.variable]]
-            for user in restored
-            if handles.get(user.variable) in stored_as
+            user.key: stored_as[handles[user.variable]] for user in restored if handles.get(user.variable) in stored_as
         }
         self._restored: dict[Key, list[Restored]] = {}
         for user in restored:
@@ -72,9 +70,7 @@ class Variables:
         unreachable = {node for node in graph if node not in reachable}
         startup, fed = entry.needed_at_startup(graph), {value.producer for value in graph.inputs}
         sharers = collections.Counter(
-            _shared_name(node.attr, node.name)
-            for node in all_nodes(self._meta.graph_def)
-            if node.op in ops.VARIABLES
+            _shared_name(node.attr, node.name) for node in all_nodes(self._meta.graph_def) if node.op in ops.VARIABLES
         )
 
         def can_freeze(key: Key, restored: Restored) -> bool:
@@ -92,9 +88,7 @@ class Variables:
 
         free = {key for key, users in self._restored.items() if all(can_freeze(key, user) for user in users)}
         free -= {self._object_keys.get(node_id) for node_id in pinned_objects} | self._named(keep)
-        wanted = {
-            key for key in free if any(user.variable.producer in serving for user in self._restored[key])
-        }
+        wanted = {key for key in free if any(user.variable.producer in serving for user in self._restored[key])}
         for argument, (function, node_id) in self._captures.items():
             if (key := self._object_keys.get(node_id)) is not None:
                 if not is_only_read(argument):

@@ -67,8 +67,6 @@ def why_not_engine_results(engines: Sequence[EngineActivity]) -> str | None:
 def describe_activity(engine: EngineActivity) -> str:
     facts = []
     if engine.calls:
-        facts.append(
-            f"{plural(engine.calls, 'call')} on {BACKEND_NAMES.get(engine.backend or '', 'its engine')}"
-        )
+        facts.append(f"{plural(engine.calls, 'call')} on {BACKEND_NAMES.get(engine.backend or '', 'its engine')}")
     facts += [f"{plural(count, 'fallback')} because {reason}" for reason, count in engine.fallbacks.items()]
     return f"{printable(engine.name)}: {', '.join(facts) or 'not reached by these inputs'}"

@@ -35,9 +35,7 @@ class Advice:
     work_share: float
 
     def __str__(self) -> str:
-        return printable(
-            f"{self.text} ({plural(self.nodes, 'node')}, {percent(self.work_share)} of the work)"
-        )
+        return printable(f"{self.text} ({plural(self.nodes, 'node')}, {percent(self.work_share)} of the work)")
 
 
 def converted_nodes(plan: Plan) -> int:

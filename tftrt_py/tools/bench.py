@@ -47,9 +47,7 @@ class Measurement:
 
     def lines(self) -> list[str]:
         shapes = ", ".join(f"{name} {shape}" for name, shape in self.shapes.items())
-        rows: list[list[object]] = [
-            ["", "p50 ms", "p90 ms", "p99 ms", "examples/s", "first call ms", "calls"]
-        ]
+        rows: list[list[object]] = [["", "p50 ms", "p90 ms", "p99 ms", "examples/s", "first call ms", "calls"]]
         for label, timing in (("original", self.original), ("converted", self.converted)):
             latencies = (f"{ms:.3f}" for ms in (timing.p50_ms, timing.p90_ms, timing.p99_ms))
             rate, first = f"{timing.examples_per_second:.1f}", f"{timing.first_call_ms:.0f}"

@@ -44,9 +44,7 @@ class Demo:
         parts = [str(self.conversion), str(self.verification), str(self.benchmark)]
         if not self.failure:
             [measurement] = self.benchmark.measurements
-            backends = sorted(
-                {BACKEND_NAMES[engine.backend] for engine in measurement.engines if engine.backend}
-            )
+            backends = sorted({BACKEND_NAMES[engine.backend] for engine in measurement.engines if engine.backend})
             error = max(check.l2_error for check in self.verification.outputs)
             parts.append(
                 f"On {' and '.join(backends)}, it ran at {measurement.speedup:.1f}x the speed of "

@@ -65,9 +65,7 @@ _Finding = tuple[str, str] | tuple[str, str, str | None]
 def doctor() -> Diagnosis:
     """Versions, GPUs, what builds and what runs here, and the command for what is missing."""
     installed = {
-        name: dist.version
-        for name in (*_PACKAGES, *_GPU_PACKAGES)
-        for dist in metadata.distributions(name=name)
+        name: dist.version for name in (*_PACKAGES, *_GPU_PACKAGES) for dist in metadata.distributions(name=name)
     }
     python = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     diagnosis = Diagnosis({"tftrt": tftrt_py.__version__, "python": python, **installed})
@@ -129,9 +127,7 @@ def _find_gpus(diagnosis: Diagnosis) -> _Finding:
 def _tiny_engine() -> tuple[EngineRecord, Blobs]:
     from onnx import parser
 
-    text = (
-        '<ir_version: 9, opset_import: ["": 18]> tiny (float[4,4] x) => (float[4,4] y) { y = MatMul(x, x) }'
-    )
+    text = '<ir_version: 9, opset_import: ["": 18]> tiny (float[4,4] x) => (float[4,4] y) { y = MatMul(x, x) }'
     graph = parser.parse_model(text).SerializeToString()
     x, y = (TensorSpec(name=name, dtype="float32", shape=[4, 4]) for name in "xy")
     record = EngineRecord(

@@ -76,9 +76,7 @@ def explain(
     with converting(input, Options.of(**options), samples, progress) as conversion:
         plan, failure = conversion.plan(), None
         if conversion.options.require_full_conversion and plan.refusals:
-            failure = (
-                f"require_full_conversion is set, and {plural(len(plan.refusals), 'node')} would not convert."
-            )
+            failure = f"require_full_conversion is set, and {plural(len(plan.refusals), 'node')} would not convert."
         return Explanation(
             "GraphDef" if isinstance(input, GraphDef) else os.fspath(input),
             conversion.report,

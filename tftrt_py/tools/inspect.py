@@ -66,9 +66,7 @@ class EngineInfo:
                 if None in tensor.shape
             )
             facts.append(("profile", "; ".join(ranges) or "fixed shapes"))
-        later = (
-            "one is built at the first call on a GPU" if self.build_at_runtime else "run-time builds are off"
-        )
+        later = "one is built at the first call on a GPU" if self.build_at_runtime else "run-time builds are off"
         facts += [("plan", str(plan)) for plan in self.plans] or [("plan", f"none is stored, and {later}.")]
         builds = self.backend == "tensorrt" and all(plan.why_not_here for plan in self.plans)
         how = ", after a build at the first call" if builds else ""
@@ -126,9 +124,7 @@ def _tensor_infos(specs: Iterable[TensorSpec]) -> list[TensorInfo]:
 
 
 def _ranges(profile: Profile) -> list[list[list[int]]]:
-    corners: Iterable[Sequence[Sequence[int]]] = (
-        (i.shape.min, i.shape.opt, i.shape.max) for i in profile.inputs
-    )
+    corners: Iterable[Sequence[Sequence[int]]] = ((i.shape.min, i.shape.opt, i.shape.max) for i in profile.inputs)
     return [list(map(list, shapes)) for shapes in corners]
 
 

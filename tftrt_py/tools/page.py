@@ -25,9 +25,7 @@ def _share(share: float) -> str:
 
 
 def render_page(model: str, report: Report, advice: Sequence[Advice], pictures: Sequence[Picture]) -> str:
-    style, script = (
-        resources.files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js")
-    )
+    style, script = (resources.files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     blocks = [block for picture in pictures for row in picture.rows for box in row for block in box]
     by_reason = collections.defaultdict(list)

@@ -63,9 +63,7 @@ class Pair:
         self.converted = self._load(converted)
         self.activity = Activity(self.records)
 
-    def _read_signatures(
-        self, original: StoredModel, converted: StoredModel, options: Options
-    ) -> list[Signature]:
+    def _read_signatures(self, original: StoredModel, converted: StoredModel, options: Options) -> list[Signature]:
         if (original.meta is None) != (converted.meta is None):
             raise InvalidModel("One model is a SavedModel and the other a GraphDef, so they are not a pair.")
         if original.meta is None or converted.meta is None:

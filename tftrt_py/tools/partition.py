@@ -127,9 +127,7 @@ def _outputs(graph: Graph, entry: Entry | None) -> list[tuple[str, Node]]:
     if entry is None or graph.is_function:
         return [(name, value.producer) for name, value in zip(graph.output_names, graph.outputs, strict=True)]
     return [
-        (name if entry.is_bare else call.name, fetched(graph, name))
-        for call in entry.calls
-        for name in call.fetches
+        (name if entry.is_bare else call.name, fetched(graph, name)) for call in entry.calls for name in call.fetches
     ]
 
 

@@ -120,9 +120,7 @@ def served_engine(wiring: Wiring, blobs: Blobs, batched: bool) -> tuple[EngineRe
     for name, index in wiring.outputs.items():
         spec, result = old.outputs[index], results[index]
         outputs.append(
-            add("Identity", result)
-            if spec.shape
-            else add("Unsqueeze", result, add("Constant", value_ints=[0]))
+            add("Identity", result) if spec.shape else add("Unsqueeze", result, add("Constant", value_ints=[0]))
         )
         record.outputs.append(declare(outputs[-1], name, result, spec.dtype, list(spec.shape) or [1]))
     if old.has_validity_flag:

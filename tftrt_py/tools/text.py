@@ -25,6 +25,4 @@ def table(rows: Sequence[Sequence[object]]) -> list[str]:
     """Indented lines, with the first column to the left and the others to the right."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [
-        "  " + "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in cells
-    ]
+    return ["  " + "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in cells]

@@ -36,9 +36,7 @@ def write_repository(
         kind = "plan" if gpus.installed_flavour() == "classic" else "onnx"
     name = name or re.sub(f"[^{_NAME_CHARACTERS}]", "_", model.path.stem).lstrip(".") or "model"
     if not re.fullmatch(rf"(?!\.)[{_NAME_CHARACTERS}]+", name):
-        raise InvalidOption(
-            f"The name {name!r} must be letters, digits, '_', '-' and '.', with no '.' first."
-        )
+        raise InvalidOption(f"The name {name!r} must be letters, digits, '_', '-' and '.', with no '.' first.")
     wiring = find_wiring(model, signature)
     progress("Checking whether requests can be batched")
     obstacle = _why_not_batched(wiring.record, model.blobs)
@@ -62,9 +60,7 @@ def write_repository(
     lines = [f"name: {_quoted(name)}", *backend, *_interface(record, max_batch_size, is_plan=kind == "plan")]
     (folder / name / "config.pbtxt").write_text("\n".join(lines) + "\n", "utf-8")
     notes.append(
-        f"Dynamic batching is off: {obstacle}."
-        if obstacle
-        else f"Dynamic batching is on, up to {max_batch_size}."
+        f"Dynamic batching is off: {obstacle}." if obstacle else f"Dynamic batching is on, up to {max_batch_size}."
     )
     if wiring.record.has_validity_flag:
         notes.append(
@@ -148,9 +144,7 @@ def _interface(record: EngineRecord, max_batch_size: int, is_plan: bool) -> Iter
     def tensor(spec: TensorSpec) -> str:
         dims = list(spec.shape[1:] if max_batch_size else spec.shape)
         shape = f"dims: {dims}" if dims else "dims: [1] reshape { shape: [] }"
-        return (
-            f"name: {_quoted(spec.name)} data_type: TYPE_{_TYPES.get(spec.dtype, spec.dtype.upper())} {shape}"
-        )
+        return f"name: {_quoted(spec.name)} data_type: TYPE_{_TYPES.get(spec.dtype, spec.dtype.upper())} {shape}"
 
     yield f"max_batch_size: {max_batch_size}"
     for index, spec in enumerate(record.inputs):

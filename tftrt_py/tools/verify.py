@@ -49,9 +49,7 @@ class Verification(Findings):
             check = max(differing, key=lambda check: check.error)
             reduced = self.random_inputs and self.tolerance is not None
             advice = " Random inputs are hard on a reduced precision, so pass --samples." if reduced else ""
-            return (
-                f"The output {check.output!r} differs from the original's by up to {check.error:.2g}.{advice}"
-            )
+            return f"The output {check.output!r} differs from the original's by up to {check.error:.2g}.{advice}"
         if all(check.status == "random" for check in self.outputs):
             return "Every output of the original is random, so none could be compared."
         return why_not_engine_results(self.engines)
@@ -130,9 +128,7 @@ def compare_outputs(pair: Pair, tolerance: float | None, progress: Progress) -> 
         for check, again, want in results_of(pair.load_original()):
             if check.status == "differs" and not agrees(again, want):
                 check.status = "random"
-    return Verification(
-        pair.loader, len(pair.samples), pair.is_random, tolerance, list(checks.values()), engines
-    )
+    return Verification(pair.loader, len(pair.samples), pair.is_random, tolerance, list(checks.values()), engines)
 
 
 def _default_tolerance(pair: Pair, engines: list[EngineActivity]) -> float | None:
@@ -142,8 +138,6 @@ def _default_tolerance(pair: Pair, engines: list[EngineActivity]) -> float | Non
         recipe, on_gpu = record.precision, engine.backend == "tensorrt"
         if on_gpu and record.build.tf32:
             accepted.append(DEFAULT_TOLERANCES["fp16"])  # TF32 has the same mantissa.
-        if recipe.precision in DEFAULT_TOLERANCES and (
-            on_gpu or (engine.calls and recipe.precision == "int8")
-        ):
+        if recipe.precision in DEFAULT_TOLERANCES and (on_gpu or (engine.calls and recipe.precision == "int8")):
             accepted.append(recipe.tolerance or DEFAULT_TOLERANCES[recipe.precision])
     return _SLACK * max(accepted) if accepted else None

@@ -51,9 +51,7 @@ STAYS = [
     (Case("read_twice", twice, IMAGE), {"Mul": 1, "Conv": 1}),
     (Case("pad_of_ones", lambda x: conv(tf.pad(x, PADS, constant_values=1)), IMAGE), {"Pad": 1}),
     (
-        Case(
-            "pool_of_negatives", lambda x: tf.nn.max_pool2d(tf.pad(conv(x) - 9, PADS), 3, 2, "VALID"), IMAGE
-        ),
+        Case("pool_of_negatives", lambda x: tf.nn.max_pool2d(tf.pad(conv(x) - 9, PADS), 3, 2, "VALID"), IMAGE),
         {"Pad": 1},
     ),
 ]
@@ -71,27 +69,21 @@ def dilated(x):
 def test_space_to_batch_becomes_a_dilated_convolution():
     check_becomes(Case("2d", dilated, IMAGE), ("static",), Reshape=0, Pad=0, Slice=0, Mul=0, Transpose=2)
     check_becomes(Case("2d", dilated, IMAGE), ("dynamic",), Transpose=2)
-    line = Case(
-        "1d", lambda x: tf.nn.convolution(x, weights(3, 2, 4), padding="SAME", dilations=4), [2, 9, 2]
-    )
+    line = Case("1d", lambda x: tf.nn.convolution(x, weights(3, 2, 4), padding="SAME", dilations=4), [2, 9, 2])
     check_becomes(line, ("static",), Transpose=2)
 
 
 def test_a_dilated_convolution_hands_back_partial_blocks():
     def function(x):
         nothing = [[0, 0], [0, 0]]
-        return tf.batch_to_space(
-            conv(tf.space_to_batch(x, [2, 2], nothing), padding="VALID"), [2, 2], nothing
-        )
+        return tf.batch_to_space(conv(tf.space_to_batch(x, [2, 2], nothing), padding="VALID"), [2, 2], nothing)
 
     check_hands_back(Case("odd", function, IMAGE), dynamic=True)
 
 
 def test_large_weights_are_stored_as_they_are_and_never_read(monkeypatch):
     kernel = weights(3, 3, 32, 4)
-    case = Case(
-        "large", lambda x: BATCH_NORM(tf.nn.conv2d(x, kernel, 1, "SAME", name="layer")), [1, 4, 4, 32]
-    )
+    case = Case("large", lambda x: BATCH_NORM(tf.nn.conv2d(x, kernel, 1, "SAME", name="layer")), [1, 4, 4, 32])
     graph, read = case.graph(), Constant.array
 
     def guarded(constant):

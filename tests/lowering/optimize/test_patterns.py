@@ -14,9 +14,7 @@ def mean(x, axis=-1):
 
 
 def from_moments(x):
-    return tf.nn.batch_normalization(
-        x, *tf.nn.moments(x, [2], keepdims=True), weights(6), weights(1, 6), 1e-3
-    )
+    return tf.nn.batch_normalization(x, *tf.nn.moments(x, [2], keepdims=True), weights(6), weights(1, 6), 1e-3)
 
 
 def from_raw_moments(x):
@@ -69,6 +67,13 @@ def test_prelu():
     layer = randomized(keras.layers.PReLU(shared_axes=[1]), TOKENS)
     case = Case("prelu", lambda x: [layer(x), tf.nn.relu(x) + weights(6) * (x - abs(x)) * 0.5], TOKENS)
     check_becomes(case, PRelu=2, Relu=0)
+
+
+def test_prelu_written_as_a_choice():
+    def choices(x):
+        return [tf.where(x > 0, x, weights(6) * x), tf.where(x < 0, x * 0.1, x), tf.where(x > 0, x, x * x)]
+
+    check_becomes(Case("choices", choices, TOKENS), PRelu=2, Where=1)
 
 
 def test_silu():

@@ -41,9 +41,7 @@ def repeated_signatures(checker: Checker) -> set[str]:
     answers: dict[str, list[Hashable]] = collections.defaultdict(list)
     for index, sample in enumerate(checker.samples):
         outputs = checker.expected(index).items()
-        answers[sample.signature.name] += [
-            (sample.number, name, digest_of(y.tobytes())) for name, y in outputs
-        ]
+        answers[sample.signature.name] += [(sample.number, name, digest_of(y.tobytes())) for name, y in outputs]
     first = {tuple(found): name for name, found in reversed(answers.items())}
     return set(answers) - set(first.values())
 
@@ -76,9 +74,7 @@ class Meter:
         self._runners: dict[int, tuple[Hashable, TrialRunner]] = {}
         self._known: dict[Hashable, Measurement] = {}
 
-    def measure(
-        self, backend: Backend, low: Collection[Layer], samples: Sequence[int] | None = None
-    ) -> Measurement:
+    def measure(self, backend: Backend, low: Collection[Layer], samples: Sequence[int] | None = None) -> Measurement:
         """With only these layers in the low type, on these of the checked samples or else on all."""
         chosen = tuple(self.samples if samples is None else samples)
         key = (backend if low else None, frozenset(low), chosen)
@@ -102,16 +98,12 @@ class Meter:
             for place, outputs in enumerate(run_converted(self._model, self._rewritten, runners, samples)):
                 for name, want in checker.expected(chosen[place]).items():
                     if (label := checker.label(samples[place], name)) in self._outputs:
-                        sums.setdefault(label, np.zeros((len(chosen), 2)))[place] = squared_error(
-                            outputs[name], want
-                        )
+                        sums.setdefault(label, np.zeros((len(chosen), 2)))[place] = squared_error(outputs[name], want)
                         exact.update([] if is_float(want) else [label])
         except (InvalidOption, CannotRun):  # The original ran, so a later op rejects what an engine gave.
             return Measurement(dict.fromkeys(self._outputs, math.inf), dict.fromkeys(chosen, math.inf))
         shares = {label: rows[:, 0] / (rows[:, 1].sum() or 1) for label, rows in sums.items()}
-        errors = {
-            label: float(part.sum()) ** (1 if label in exact else 0.5) for label, part in shares.items()
-        }
+        errors = {label: float(part.sum()) ** (1 if label in exact else 0.5) for label, part in shares.items()}
         by_sample = dict(zip(chosen, sum(shares.values(), np.zeros(len(chosen))).tolist(), strict=True))
         return Measurement(errors, by_sample, sum(runner.declined for runner in runners))
 

@@ -56,11 +56,7 @@ class Reducer:
         return {identity_of(node) for node in nodes if node.name in picked or node.op in picked}
 
     def require_ranges(self) -> None:
-        if (
-            self._options.precision == "int8"
-            and not self._samples
-            and not any(map(is_fake_quant, self._nodes()))
-        ):
+        if self._options.precision == "int8" and not self._samples and not any(map(is_fake_quant, self._nodes())):
             raise InvalidOption(_NO_RANGES)
 
     def undo(self, drafts: Sequence[Draft]) -> None:
@@ -93,9 +89,7 @@ class Reducer:
             meter = Meter(self._model, rewritten, checker, engines, outputs)
             guard(meter, engines, self._backends(), report, self._progress)
         else:
-            report.notes.append(
-                f"The error in {precision} was not measured, so the tolerance was not applied."
-            )
+            report.notes.append(f"The error in {precision} was not measured, so the tolerance was not applied.")
         for engine in engines:
             self._finish(engine, report)
             drop_weights(engine.model)
@@ -104,9 +98,7 @@ class Reducer:
     def _start(self, draft: Draft, rewritten: Rewritten) -> Choices:
         engine = Choices(draft, rewritten.blobs, self._options.precision)
         if draft in self._unbuildable:
-            reason = (
-                f"TensorRT cannot build its engine in {self._options.precision}: {self._unbuildable[draft]}"
-            )
+            reason = f"TensorRT cannot build its engine in {self._options.precision}: {self._unbuildable[draft]}"
             engine.keep_layers(reason)
         if self._kept:
             graph = draft.segment.graph
@@ -149,13 +141,9 @@ class Reducer:
 
     def _note_missing_ranges(self, engines: Sequence[Choices], report: PrecisionReport) -> None:
         if not self._samples and not any(engine.ranges for engine in engines):
-            raise InvalidOption(
-                f"No fake-quant op gives a fixed range to a tensor in an engine. {_NO_RANGES}"
-            )
+            raise InvalidOption(f"No fake-quant op gives a fixed range to a tensor in an engine. {_NO_RANGES}")
         if any(bounds.step for engine in engines for bounds in engine.ranges.values()):
-            report.calibration = (
-                f"fake-quant and {report.calibration}" if report.calibration else "fake-quant"
-            )
+            report.calibration = f"fake-quant and {report.calibration}" if report.calibration else "fake-quant"
         for engine in engines:
             reason = (
                 "its input is always zero on the samples"

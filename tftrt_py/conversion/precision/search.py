@@ -13,9 +13,7 @@ T = TypeVar("T")
 _DOMINANT = 0.8
 
 
-def rank(
-    layers: Sequence[T], squared_error: Callable[[Sequence[T]], float], allowed: float, trials: int
-) -> list[T]:
+def rank(layers: Sequence[T], squared_error: Callable[[Sequence[T]], float], allowed: float, trials: int) -> list[T]:
     """The most harmful first. Squared errors about add up, so the worst group is halved again and again.
 
     It stops when all that is left in groups is allowed, or after about `trials` measurements.

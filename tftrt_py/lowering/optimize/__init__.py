@@ -53,6 +53,7 @@ def optimize(model: ir.Model) -> None:
         norms.fuse_norm,
         hard_sigmoid.fuse_hard_sigmoid,
         prelu.fuse_prelu,
+        prelu.fuse_selected_prelu,
         attention.add_mask,
         redundancy.skip_repeated_check,
     )

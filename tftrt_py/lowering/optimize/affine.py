@@ -39,9 +39,7 @@ def fold_affine(g: Editor, node: ir.Node) -> ir.Value | None:
 
     weights = operands(layer)[1]
     if shifts:
-        bias = (
-            g.like(node, bias, vector) if bias else g.op("Neg", vector) if node.op_type == "Sub" else vector
-        )
+        bias = g.like(node, bias, vector) if bias else g.op("Neg", vector) if node.op_type == "Sub" else vector
     else:
         if layer.op_type == "ConvTranspose" and attr(layer, "group", 1) > 1:
             return None

@@ -23,11 +23,7 @@ def dilate(g: Editor, node: ir.Node) -> ir.Value | None:
         return None
     unsqueeze = g.made_by(before[0], "Unsqueeze")
     split = g.mark(operands(unsqueeze)[0] if unsqueeze else before[0], "SpaceToBatch")
-    if (
-        split is None
-        or split.settings != merge.settings
-        or {*attr(conv, "strides"), *attr(conv, "dilations")} != {1}
-    ):
+    if split is None or split.settings != merge.settings or {*attr(conv, "strides"), *attr(conv, "dilations")} != {1}:
         return None
     rank = len(before[1])
     rows = [view and g.axes(view.inputs[1], rank) for view in (squeeze, unsqueeze)]
@@ -38,9 +34,7 @@ def dilate(g: Editor, node: ir.Node) -> ir.Value | None:
     if not _require_whole_blocks(g, split.input, split.settings):
         return None
     x = g.like(unsqueeze, split.input, unsqueeze.inputs[1]) if unsqueeze else split.input
-    y = transpose(
-        g, g.like(conv, transpose(g, x, before[1]), *conv.inputs[1:], dilations=dilations), after[1]
-    )
+    y = transpose(g, g.like(conv, transpose(g, x, before[1]), *conv.inputs[1:], dilations=dilations), after[1])
     return g.like(squeeze, y, squeeze.inputs[1]) if squeeze else y
 
 

@@ -61,9 +61,7 @@ class Editor(Facts):
     def made_by(self, value: ir.Value, *ops: str) -> ir.Node | None:
         """The producer, if it is one of these ops. Looking outside a loop could move work into it."""
         node = value.producer()
-        return (
-            node if node is not None and node.op_type in ops and node.graph is self.visit.node.graph else None
-        )
+        return node if node is not None and node.op_type in ops and node.graph is self.visit.node.graph else None
 
     def only_from(self, value: ir.Value, *ops: str) -> ir.Node | None:
         """As `made_by`, if nothing else reads the value."""
@@ -83,9 +81,7 @@ class Editor(Facts):
         key = (dtype, array.shape, array.tobytes())
         if key not in self._constants:
             tensor = ir.Tensor(array, dtype, name=f"k{next(self._numbers)}")
-            value = ir.Value(
-                name=tensor.name, shape=tensor.shape, type=ir.TensorType(dtype), const_value=tensor
-            )
+            value = ir.Value(name=tensor.name, shape=tensor.shape, type=ir.TensorType(dtype), const_value=tensor)
             self.graph.register_initializer(value)
             self._constants[key] = value
         return self._constants[key]
@@ -108,9 +104,7 @@ class Editor(Facts):
         shape = self.shape(x) or ()
         if shape == sizes and self.shape(x) is not None:
             return x
-        copied = [
-            n if isinstance(n, int) else 0 if shape[i : i + 1] == (n,) else -1 for i, n in enumerate(sizes)
-        ]
+        copied = [n if isinstance(n, int) else 0 if shape[i : i + 1] == (n,) else -1 for i, n in enumerate(sizes)]
         if -1 in copied:
             # Beside a dynamic dimension, which may be 0, a -1 would be ambiguous.
             copied = [n if isinstance(n, int) else -1 for n in sizes]

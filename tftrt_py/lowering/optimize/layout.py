@@ -98,11 +98,7 @@ def lift_over_scaling(g: Editor, node: ir.Node) -> ir.Value | None:
     perm, [x] = list(attr(node, "perm", ())), operands(node)
     scaling = None if g.is_fixed(x) else g.only_from(x, "Add", "Sub", "Mul", "Div")
     channels = (g.shape(x) or [None])[-1]
-    if (
-        scaling is None
-        or perm != [0, 3, 1, 2]
-        or not (isinstance(channels, int) and channels <= _FEW_CHANNELS)
-    ):
+    if scaling is None or perm != [0, 3, 1, 2] or not (isinstance(channels, int) and channels <= _FEW_CHANNELS):
         return None
     if [g.rank(y) for y in operands(scaling) if not g.is_fixed(y)] != [4]:
         return None
@@ -139,11 +135,7 @@ def pass_reduction(g: Editor, node: ir.Node) -> ir.Value | None:
     if not axes:
         return None
     moved = sorted(perm[axis] for axis in axes)
-    y = (
-        g.like(node, x, axis=moved[0])
-        if node.op_type.startswith("Arg")
-        else g.like(node, x, g.constant(moved))
-    )
+    y = g.like(node, x, axis=moved[0]) if node.op_type.startswith("Arg") else g.like(node, x, g.constant(moved))
     return transpose(g, y, perm if attr(node, "keepdims", not squeezes) else _without(perm, moved))
 
 

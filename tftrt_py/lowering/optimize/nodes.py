@@ -13,9 +13,7 @@ def _family(names: str) -> frozenset[str]:
 
 
 PREDICATES = _family("Equal Greater GreaterOrEqual Less LessOrEqual IsNaN IsInf Not And Or Xor")
-ACTIVATIONS = _family(
-    "Relu Clip LeakyRelu Elu Selu Sigmoid HardSigmoid HardSwish Tanh Softplus Softsign Gelu Mish"
-)
+ACTIVATIONS = _family("Relu Clip LeakyRelu Elu Selu Sigmoid HardSigmoid HardSwish Tanh Softplus Softsign Gelu Mish")
 ELEMENTWISE = (
     PREDICATES
     | ACTIVATIONS

@@ -54,9 +54,7 @@ def weighted(g: Editor, key: Term, factor: float) -> ir.Value:
     return number
 
 
-def expand(
-    g: Editor, value: ir.Value, unknowns: Collection[ir.Value], depth: int = _MAX_DEPTH
-) -> Polynomial | None:
+def expand(g: Editor, value: ir.Value, unknowns: Collection[ir.Value], depth: int = _MAX_DEPTH) -> Polynomial | None:
     """The value in terms of the unknowns and of weights, or None if it depends on anything else."""
     if (number := g.number(value)) is not None:
         return {term(): float(number)} if number else {}

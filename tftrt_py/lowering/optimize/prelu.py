@@ -31,3 +31,22 @@ def fuse_prelu(g: Editor, node: ir.Node) -> ir.Value | None:
         if fits and is_weight(g, slope):
             return g.op("PRelu", x, weighted(g, slope, factor))
     return None
+
+
+@rewrites("Where")
+def fuse_selected_prelu(g: Editor, node: ir.Node) -> ir.Value | None:
+    """For where(x > 0, x, slope * x), and its mirror image."""
+    condition, yes, no = operands(node)
+    test = g.made_by(condition, "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+    if test is None:
+        return None
+    x, limit = operands(test)
+    kept, scaled = (yes, no) if test.op_type.startswith("Greater") else (no, yes)
+    if kept is not x or g.number(limit) != 0 or x.dtype != ir.DataType.FLOAT:
+        return None
+    terms = expand(g, scaled, (x,)) or {}
+    if len(terms) != 1 or g.shape(x) is None or g.shape(x) != g.shape(node.outputs[0]):
+        return None
+    [(key, factor)] = terms.items()
+    slope = key - term(x)
+    return g.op("PRelu", x, weighted(g, slope, factor)) if key >= term(x) and is_weight(g, slope) else None

@@ -33,9 +33,7 @@ _LOGIC: dict[str, Callable[..., Any]] = {
     "Or": np.logical_or,
     "Where": np.where,
 }
-_PLAIN_ATTRIBUTES = tuple(
-    ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS")
-)
+_PLAIN_ATTRIBUTES = tuple(ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS"))
 
 
 @rewrites()
@@ -75,9 +73,7 @@ def _work_of(g: Editor, node: ir.Node) -> Hashable:
     entries = g.tracked.get(output)
     if entries and len(node.outputs) == 1 and None not in entries:
         return output.dtype, g.shape(output), entries
-    if node.op_type.startswith("Random") or any(
-        a.type not in _PLAIN_ATTRIBUTES for a in node.attributes.values()
-    ):
+    if node.op_type.startswith("Random") or any(a.type not in _PLAIN_ATTRIBUTES for a in node.attributes.values()):
         return node
     attributes = tuple(sorted((name, repr(a.value)) for name, a in node.attributes.items()))
     return node.op_type, attributes, len(node.outputs), tuple(_operand_key(x) for x in node.inputs)
@@ -110,9 +106,7 @@ def skip_neutral(g: Editor, node: ir.Node) -> ir.Value | None:
     op, pair, dtype = node.op_type, operands(node), node.outputs[0].dtype
     if op in ("And", "Or") and pair[0] is pair[1]:
         return pair[0]
-    if dtype is None or (
-        op in ("Add", "Sub") and not dtype.is_integer()
-    ):  # A float 0 can change the sign of 0.
+    if dtype is None or (op in ("Add", "Sub") and not dtype.is_integer()):  # A float 0 can change the sign of 0.
         return None
     for x, other in (pair,) if op in ("Sub", "Div") else (pair, pair[::-1]):
         if g.number(other) == _NEUTRAL[op] and (g.rank(other) or 0) <= (g.rank(x) or 0):

@@ -58,9 +58,7 @@ def _log_probabilities(b: Builder, logits: Value) -> OnnxValue:
     return b.op("LogSoftmax", as_float32(b, logits), axis=-1)
 
 
-def _loss_and_gradient(
-    b: Builder, node: Node, logs: OnnxValue, terms: OnnxValue, labels: OnnxValue
-) -> list[OnnxValue]:
+def _loss_and_gradient(b: Builder, node: Node, logs: OnnxValue, terms: OnnxValue, labels: OnnxValue) -> list[OnnxValue]:
     loss = b.op("Neg", b.op("ReduceSum", terms, b.int64s([1]), keepdims=0))
     gradient = b.op("Sub", b.op("Exp", logs), labels)
     return [from_float32(b, result, node.attr("T")) for result in (loss, gradient)]
@@ -85,6 +83,4 @@ def sparse_cross_entropy(b: Builder, node: Node) -> list[OnnxValue]:
     column = unsqueeze(b, b.indices(labels), [1])
     b.require(b.op("And", apply(b, "GreaterOrEqual", column, 0, dtype="int64"), b.op("Less", column, count)))
     is_label = b.op("Equal", column, apply(b, "Range", 0, count, 1, dtype="int64"))
-    return _loss_and_gradient(
-        b, node, logs, apply(b, "Where", is_label, logs, 0), b.cast(is_label, "float32")
-    )
+    return _loss_and_gradient(b, node, logs, apply(b, "Where", is_label, logs, 0), b.cast(is_label, "float32"))

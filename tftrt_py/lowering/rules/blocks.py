@@ -82,16 +82,12 @@ def batch_to_space(b: Builder, node: Node) -> OnnxValue:
     batch, outer, rest = batch // sym.product(blocks), sizes[:count], sizes[count:]
     spatial = [n * k for n, k in zip(outer, blocks, strict=True)]
     perm = [count, *_interleaved(range(count + 1, 2 * count + 1), range(count)), 2 * count + 1]
-    whole = _regrouped(
-        b, b.value(x), [*blocks, batch, *outer, sym.product(rest)], perm, [batch, *spatial, *rest]
-    )
+    whole = _regrouped(b, b.value(x), [*blocks, batch, *outer, sym.product(rest)], perm, [batch, *spatial, *rest])
     Mark("BatchToSpace", b.value(x), tuple(blocks)).on(whole)
     cuts = []
     for axis, (size, (before, after)) in enumerate(zip(spatial, crops, strict=True), 1):
         if not sym.is_exactly(before + after, 0):
-            if not sym.is_known(
-                size
-            ):  # Read from `whole`, which outlasts the fusion into a dilated convolution.
+            if not sym.is_known(size):  # Read from `whole`, which outlasts the fusion into a dilated convolution.
                 size = sym.Expr(b, b.op("Shape", whole, start=axis, end=axis + 1), natural=True)
             sym.require(b, size - after >= before, "it crops more than there is")
             cuts.append(Cut(axis, before, size - after))

@@ -156,8 +156,7 @@ def _nest(
         rest = b.subgraph()
         outputs = rest.ops("If", test, outputs=len(own), **branches)
         results = [
-            part._replace(value=describe(y, part.dtype, part.shape))
-            for part, y in zip(own, outputs, strict=True)
+            part._replace(value=describe(y, part.dtype, part.shape)) for part, y in zip(own, outputs, strict=True)
         ]
     b.nodes += rest.nodes
     return [describe(*part) for part in results]

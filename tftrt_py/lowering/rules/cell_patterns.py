@@ -117,9 +117,7 @@ class _Matcher:
             mask, new_c, old = selection(self.plan.body.outputs[index])
             if mask is not self.mask or (mask is not None and old is not c) or c.shape != self.h.shape:
                 continue
-            outputs = [
-                o for o, squashed in _operands(self.new, "Mul") if _operands(squashed, "Tanh") == [[new_c]]
-            ]
+            outputs = [o for o, squashed in _operands(self.new, "Mul") if _operands(squashed, "Tanh") == [[new_c]]]
             for kept, added in _operands(new_c, *ADDS):
                 for i, g in _operands(added, "Mul"):
                     gates = [self._gate(x, "Sigmoid") for x in (i, *outputs[:1], *_cofactors(kept, c)[:1])]

@@ -94,9 +94,7 @@ def _run(steps: Steps, cell: Cell, x: OnnxValue) -> list[OnnxValue]:
 
     def columns(term: Term) -> OnnxValue:
         assert term.weights is not None
-        return sliced(
-            b, b.value(term.weights), [Cut(len(dims(term.weights)) - 1, term.column, term.column + units)]
-        )
+        return sliced(b, b.value(term.weights), [Cut(len(dims(term.weights)) - 1, term.column, term.column + units)])
 
     def matrix(parts: Sequence[Linear]) -> OnnxValue:
         joined = b.op("Concat", *(columns(part.product) for part in parts), axis=1)

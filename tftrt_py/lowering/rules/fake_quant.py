@@ -32,9 +32,7 @@ def _round_half_up(x: Operand) -> Operand:
     return sym.where(x - below < _HALF, below, below + _ONE)
 
 
-@lowers(
-    "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", dtypes=None
-)
+@lowers("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", dtypes=None)
 @np.errstate(all="ignore")
 def fake_quant(b: Builder, node: Node) -> OnnxValue:
     x, bits = node.inputs[0], node.attr("num_bits")
@@ -84,9 +82,7 @@ def quantize_and_dequantize(b: Builder, node: Node) -> OnnxValue:
     bits = node.attr("num_bits") or int(require_constant(node.inputs[3], "num_bits").item())
     sym.require(b, 1 + is_signed <= bits <= 32, "num_bits is out of range")
     size = 2 ** (bits - is_signed)
-    first, last = np.array(
-        [node.attr("narrow_range", False) - size if is_signed else 0, size - 1], np.float32
-    )
+    first, last = np.array([node.attr("narrow_range", False) - size if is_signed else 0, size - 1], np.float32)
     low, high = _quantized_range(b, node)
 
     # The end that gives the coarser scale decides, and the other end moves to fit.

@@ -32,9 +32,7 @@ class _Matrices:
         self.rank = rank(value)
         sym.require(b, self.rank >= 2 and 0 not in dims(value), "its input is empty or not a matrix")
         self.order = dims(value)[-1] or dims(value)[-2] or 0
-        sym.require(
-            b, 0 < self.order <= _MAX_ORDER, f"the matrix must be static, with at most {_MAX_ORDER} rows"
-        )
+        sym.require(b, 0 < self.order <= _MAX_ORDER, f"the matrix must be static, with at most {_MAX_ORDER} rows")
         self.sizes = sym.sizes_of(b, value)
         sym.require_same_sizes(b, self.sizes[-2:], [self.order] * 2)
         self.down, self.across = self.rank - 2, self.rank - 1
@@ -42,9 +40,7 @@ class _Matrices:
         self.entries = sym.floats(b, value)
 
     def flipped(self, x: Expr) -> Expr:
-        return Expr(
-            self.b, transposed(self.b, x.value, [*range(self.down), self.across, self.down]), "float32"
-        )
+        return Expr(self.b, transposed(self.b, x.value, [*range(self.down), self.across, self.down]), "float32")
 
     def line(self, x: Expr, axis: int, index: int) -> Expr:
         return x.apply("Gather", self.b.int64s([index]), axis=axis)

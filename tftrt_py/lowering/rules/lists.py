@@ -96,9 +96,7 @@ def length(b: Builder, node: Node) -> OnnxValue:
     return b.cast(tensor(b, b.value(node.inputs[0]).length), "int32")
 
 
-def read_slots(
-    b: Builder, node: Node, items: TensorList, stated: Value, seen: OnnxValue | None = None
-) -> OnnxValue:
+def read_slots(b: Builder, node: Node, items: TensorList, stated: Value, seen: OnnxValue | None = None) -> OnnxValue:
     """All the slots of a list. TensorFlow takes the shape of an unwritten one from the `seen` slots."""
     element = element_of(node.inputs[0])
     require_constant(stated, "the shape of a TensorList's elements")
@@ -135,9 +133,7 @@ def get_item(b: Builder, node: Node) -> OnnxValue:
     source, index, stated = node.inputs
     items = b.value(source)
     data = read_slots(b, node, items, stated)
-    return b.cast(
-        b.op("Gather", data, checked_slots(b, count_of(b, index), items.length)), node.outputs[0].dtype
-    )
+    return b.cast(b.op("Gather", data, checked_slots(b, count_of(b, index), items.length)), node.outputs[0].dtype)
 
 
 @lowers("TensorListGather", dtypes=None)

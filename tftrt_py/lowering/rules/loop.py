@@ -109,9 +109,7 @@ class _Loop:
             [Part(again or b.constant(True, "bool"), "bool", ()), *state, *scans],
         )
         limit = None if steps.limit is None else tensor(b, steps.limit)
-        outputs = b.ops(
-            "Loop", limit, goes_on, *(p.value for p in start), outputs=len(state) + len(scans), body=body
-        )
+        outputs = b.ops("Loop", limit, goes_on, *(p.value for p in start), outputs=len(state) + len(scans), body=body)
         ends = iter([describe(y, part.dtype, part.shape) for y, part in zip(outputs, state, strict=False)])
         count, finals = next(ends), self._variables(ends)
         if not self.plan.is_counted:
@@ -124,9 +122,7 @@ class _Loop:
         counted = steps.limit if self.plan.is_counted and steps.limit is not None else count
         return Outcome(counted, dict(zip(self.results, finals, strict=True)), finals, histories)
 
-    def _iteration(
-        self, b: Builder, step: OnnxValue, values: list[Lowered]
-    ) -> tuple[list[Lowered], list[OnnxValue]]:
+    def _iteration(self, b: Builder, step: OnnxValue, values: list[Lowered]) -> tuple[list[Lowered], list[OnnxValue]]:
         """The next values of the carried variables, and the items to scan."""
         plan, wanted = self.plan, [*self.results, *self.scanned]
         nodes = needed_nodes(plan.body, wanted, {*plan.fixed, *self.steps.sequences})

@@ -81,12 +81,7 @@ class LoopPlan:
         (step, inclusive), (x, y) = _COMPARISONS[test.producer.op], test.producer.inputs
         for value, limit, wanted in ((x, y, step), (y, x, -step)):
             counter = self.counter_at(value)
-            if (
-                counter is not None
-                and self.counters[counter] == wanted
-                and self.is_fixed(limit)
-                and limit.shape == ()
-            ):
+            if counter is not None and self.counters[counter] == wanted and self.is_fixed(limit) and limit.shape == ():
                 return Bound(counter, limit, inclusive)
         return None
 
@@ -104,9 +99,7 @@ class LoopPlan:
             return None
         if appends(write):
             return write
-        step = (
-            self.counters.get(counter) if (counter := self.counter_at(write.inputs[1])) is not None else None
-        )
+        step = self.counters.get(counter) if (counter := self.counter_at(write.inputs[1])) is not None else None
         if grows(write):
             return write if step == 1 else None
         return write if step or (self.is_counted and self.is_fixed(write.inputs[1])) else None

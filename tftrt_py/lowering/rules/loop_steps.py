@@ -77,9 +77,7 @@ class Steps:
     def _written_lengths(self) -> list[Count]:
         """Of the lists of fixed size in which each step fills another slot."""
         writes = self.plan.writes.items()
-        return [
-            self.operands[i].length for i, write in writes if not (grows(write) or self._keeps_last(write))
-        ]
+        return [self.operands[i].length for i, write in writes if not (grows(write) or self._keeps_last(write))]
 
     def _steps_within(self, bound: Bound) -> Count:
         ends = [count_of(self.b, bound.limit), self._starts[bound.counter]]
@@ -112,11 +110,7 @@ class Steps:
 
     def _covers(self, counter: int, count: Count, items: TensorList) -> bool:
         """Whether the counter surely visits every slot, first to last."""
-        return (
-            self.plan.counters[counter] > 0
-            and is_same(self._starts[counter], 0)
-            and is_same(count, items.length)
-        )
+        return self.plan.counters[counter] > 0 and is_same(self._starts[counter], 0) and is_same(count, items.length)
 
     def project_sequences(self) -> None:
         """Multiplies all steps by fixed weights at once, which is far faster than one step at a time."""
@@ -144,9 +138,7 @@ class Steps:
                 b.bind(value, b.cast(tensor(b, self._counter_after(b, counter, step)), "int32"))
 
     def needs_history(self, item: Value) -> bool:
-        return any(
-            write.inputs[-1] is item and not self._keeps_last(write) for write in self.plan.writes.values()
-        )
+        return any(write.inputs[-1] is item and not self._keeps_last(write) for write in self.plan.writes.values())
 
     def _keeps_last(self, write: Node) -> bool:
         return not appends(write) and self.plan.is_fixed(write.inputs[1])
@@ -176,12 +168,8 @@ class Steps:
             if item in outcome.last:
                 slot = b.op("Unsqueeze", outcome.last[item], b.int64s([0]))
             else:
-                slot = b.op(
-                    "Gather", outcome.histories[item], scalars.as_vector(b, compute(b, "Sub", count, 1))
-                )
-            return set_item(
-                b, items, element, count_of(b, write.inputs[1]), as_slots(b, slot, item.shape, element)
-            )
+                slot = b.op("Gather", outcome.histories[item], scalars.as_vector(b, compute(b, "Sub", count, 1)))
+            return set_item(b, items, element, count_of(b, write.inputs[1]), as_slots(b, slot, item.shape, element))
 
         rows = as_slots(b, outcome.histories[item], item.shape, element)
         counter = None if appends(write) else self.plan.counter_at(write.inputs[1])
@@ -194,9 +182,7 @@ class Steps:
             return take_rows(b, items, element, rows, count, sources)
         end = compute(b, "Add", first, count)
         if grows(write) and is_same(first, 0) and is_same(items.length, 0):
-            return TensorList(
-                count, b.op("Slice", rows, b.int64s([0]), scalars.as_vector(b, count), b.int64s([0]))
-            )
+            return TensorList(count, b.op("Slice", rows, b.int64s([0]), scalars.as_vector(b, count), b.int64s([0])))
         if grows(write):
             items = resized(b, items, compute(b, "Max", items.length, end))
         require_ascending(b, 0, first)

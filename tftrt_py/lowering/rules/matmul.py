@@ -33,8 +33,7 @@ def matmul(b: Builder, node: Node) -> OnnxValue:
         raise Unsupported(f"a {dtype} product of {left.dtype} and {right.dtype} is not supported")
     refuse_empty(node)
     flips = [
-        node.attr(name)
-        for name in (("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y"))
+        node.attr(name) for name in (("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y"))
     ]
     if node.op == "BatchMatMul":  # The first version does not broadcast.
         for axis in range(rank(left) - 2):
@@ -63,9 +62,7 @@ def _int8_product(b: Builder, x: OnnxValue, y: OnnxValue, *summed: tuple[Value, 
         raise Unsupported("an integer product must sum over a static axis")
 
     def run(z: OnnxValue, axis: int, start: int) -> OnnxValue:
-        return sliced(
-            b, z, [Cut(axis, start, start + _EXACT_INT8_DEPTH)] if depth > _EXACT_INT8_DEPTH else []
-        )
+        return sliced(b, z, [Cut(axis, start, start + _EXACT_INT8_DEPTH)] if depth > _EXACT_INT8_DEPTH else [])
 
     across, down = rank(summed[0][0]) - 1, rank(summed[1][0]) - 2
     terms = [
@@ -156,9 +153,7 @@ def _term(b: Builder, value: Value, text: str) -> _Term:
         for axis, label in enumerate(places):
             _require_equal(b, (value, axis), (value, places.index(label)))
         letters = dict(zip(labels, string.ascii_lowercase, strict=False))
-        x = b.op(
-            "Einsum", x, equation=f"{''.join(map(letters.__getitem__, places))}->{''.join(letters.values())}"
-        )
+        x = b.op("Einsum", x, equation=f"{''.join(map(letters.__getitem__, places))}->{''.join(letters.values())}")
     return _Term(value, places, x, labels)
 
 

@@ -38,9 +38,7 @@ def fused_batch_norm(b: Builder, node: Node) -> list[OnnxValue | None]:
         one = b.constant(1, "float32")
         unbiased = b.op("Mul", variance, b.op("Div", count, b.op("Max", b.op("Sub", count, one), one)))
         statistics = [_blended(b, *pair, blend) for pair in zip(statistics, (mean, unbiased), strict=True)]
-    factor = b.op(
-        "Div", scale, b.op("Sqrt", b.op("Add", variance, b.constant(node.attr("epsilon"), "float32")))
-    )
+    factor = b.op("Div", scale, b.op("Sqrt", b.op("Add", variance, b.constant(node.attr("epsilon"), "float32"))))
     shift = offset if training else b.op("Sub", offset, b.op("Mul", mean, factor))
     y = b.op("Add", b.op("Mul", x, per_channel(factor)), per_channel(shift))
     return [

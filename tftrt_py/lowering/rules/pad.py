@@ -30,9 +30,7 @@ def padded(
     if all(map(_is_nothing, margins)):
         return x
     befores, afters = zip(*margins, strict=True)
-    return b.op(
-        "Pad", x, sym.vector(b, befores + afters), *([filler] if filler is not None else []), mode=mode
-    )
+    return b.op("Pad", x, sym.vector(b, befores + afters), *([filler] if filler is not None else []), mode=mode)
 
 
 @lowers("Pad", "PadV2", dtypes=TENSORS)

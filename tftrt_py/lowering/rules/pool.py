@@ -81,9 +81,7 @@ def max_pool_with_argmax(b: Builder, node: Node) -> list[OnnxValue | None]:
         ends = [i + (rows - 1) * down.stride + 1, j + (columns - 1) * across.stride + 1]
         tap = b.op("Slice", padded, *map(b.int64s, ([i, j], ends, [1, 2], [down.stride, across.stride])))
         index = b.op("Where", b.op("Equal", tap, wanted), b.constant((i * width + j) * depth, "int64"), index)
-    corners = np.add.outer(
-        (np.arange(rows) * down.stride - top) * width, np.arange(columns) * across.stride - left
-    )
+    corners = np.add.outer((np.arange(rows) * down.stride - top) * width, np.arange(columns) * across.stride - left)
     index = b.op("Add", index, b.constant(corners[..., None] * depth, "int64"))
     index = b.op("Add", index, b.int64s(range(depth)))
     if node.attr("include_batch_in_index"):

@@ -106,9 +106,7 @@ def block_lstm(b: Builder, node: Node) -> list[OnnxValue | None]:
             *(Part(results[index], "float32", shape) for index in (*_STATES, *(v.index for v in used))),
         ],
     )
-    outputs = b.ops(
-        "Loop", tensor(b, length), None, tensor(b, 0), *cell.start, outputs=3 + len(used), body=body
-    )
+    outputs = b.ops("Loop", tensor(b, length), None, tensor(b, 0), *cell.start, outputs=3 + len(used), body=body)
     within = unsqueeze(b, b.op("Less", positions(b, length), tensor(b, wanted)), [1, 2])
     masked = {value: apply(b, "Where", within, y, 0.0) for value, y in zip(used, outputs[3:], strict=True)}
     return [from_float32(b, masked[value], value.dtype) if value.uses else None for value in node.outputs]

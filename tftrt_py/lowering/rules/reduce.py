@@ -32,9 +32,7 @@ def require_no_nan(b: Builder, x: OnnxValue, axes: list[int], dtype: str) -> Non
         b.require(b.op("Not", b.op("IsNaN", total)))
 
 
-def reduced(
-    b: Builder, kind: str, x: OnnxValue, axes: list[int], dtype: str, keep: bool = False
-) -> OnnxValue:
+def reduced(b: Builder, kind: str, x: OnnxValue, axes: list[int], dtype: str, keep: bool = False) -> OnnxValue:
     """TensorFlow's Sum, Prod, Max or Min, or its Mean of floats."""
     if not axes:
         return x

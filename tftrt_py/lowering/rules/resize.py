@@ -95,18 +95,14 @@ def _resampled(b: Builder, node: Node, taps_of: Callable[[int, Operand, Operand]
     for axis, size, new in _axes(b, *node.inputs[:2]):
         pixels, weights = taps_of(axis, size, new)
         gathered = Expr(b, taken(b, result.value, _pixel(pixels, size), axis), "float32")
-        result = (gathered * sym.trailing(weights, 3 - axis)).apply(
-            "ReduceSum", b.int64s([axis + 1]), keepdims=0
-        )
+        result = (gathered * sym.trailing(weights, 3 - axis)).apply("ReduceSum", b.int64s([axis + 1]), keepdims=0)
     return result.value
 
 
 def _normalized(b: Builder, pixels: Operand, weights: Operand, size: Operand) -> Operand:
     """Drops the taps outside the image, and scales the others to add up to 1."""
     weights = sym.where((pixels >= 0) & (pixels < _real(size)), weights, 0.0)
-    total = (
-        weights.sum(1, keepdims=True) if sym.is_known(weights) else weights.apply("ReduceSum", b.int64s([1]))
-    )
+    total = weights.sum(1, keepdims=True) if sym.is_known(weights) else weights.apply("ReduceSum", b.int64s([1]))
     return weights / sym.where(sym.unary("Abs", total) >= _TINY, total, math.inf)
 
 
@@ -133,9 +129,7 @@ def resize_bicubic(b: Builder, node: Node) -> OnnxValue:
         floor, offsets = sym.unary("Floor", position), _real(np.arange(-1, 3))
         fraction = sym.unary("Round", (position - floor) * _BICUBIC_STEPS) / _BICUBIC_STEPS
         pixels, distance = floor + offsets, sym.unary("Abs", fraction - offsets)
-        return pixels, _normalized(b, pixels, _cubic(distance, -0.5), size) if shift else _cubic(
-            distance, -0.75
-        )
+        return pixels, _normalized(b, pixels, _cubic(distance, -0.5), size) if shift else _cubic(distance, -0.75)
 
     return _resampled(b, node, taps_of)
 
@@ -180,16 +174,12 @@ _KERNELS: dict[str, tuple[float, Callable[[Operand], Operand]]] = {
 def scale_and_translate(b: Builder, node: Node) -> OnnxValue:
     name = node.attr("kernel_type").lower()
     sym.require(b, name in _KERNELS, f"it has no kernel named {name}")
-    sym.require(
-        b, dims(node.inputs[2]) == dims(node.inputs[3]) == (2,), "scale and translation need 2 entries"
-    )
+    sym.require(b, dims(node.inputs[2]) == dims(node.inputs[3]) == (2,), "scale and translation need 2 entries")
     radius, kernel = _KERNELS[name]
 
     def taps_of(axis: int, size: Operand, new: Operand) -> Taps:
         scale, translation = (
-            sym.floats(b, v).apply("Gather", b.int64s([axis - 1]))
-            if v.constant is None
-            else v.constant[[axis - 1]]
+            sym.floats(b, v).apply("Gather", b.int64s([axis - 1])) if v.constant is None else v.constant[[axis - 1]]
             for v in node.inputs[2:]
         )
         sym.require(b, scale > 0, "the scale is not positive")
@@ -210,9 +200,7 @@ def _crop_positions(b: Builder, boxes: Expr, axis: int, size: Operand, new: Oper
     """[box, y, 1] for the height, and [box, 1, x] for the width."""
     start, stop = (boxes.apply("Gather", b.int64s([column]), axis=1) for column in (axis - 1, axis + 1))
     extent = _real(size - 1)
-    spread = start * extent + _real(sym.arange(b, new)) * (
-        (stop - start) * extent / _real(sym.maximum(new - 1, 1))
-    )
+    spread = start * extent + _real(sym.arange(b, new)) * ((stop - start) * extent / _real(sym.maximum(new - 1, 1)))
     return sym.where(new > 1, spread, 0.5 * (start + stop) * extent).apply("Unsqueeze", b.int64s([3 - axis]))
 
 
@@ -228,9 +216,7 @@ def crop_and_resize(b: Builder, node: Node) -> OnnxValue:
     top = sym.trailing(sym.in_bounds(b, sym.integers(b, owners), batch), 2) * height
 
     def read(row: Operand, column: Operand) -> Expr:
-        return Expr(
-            b, taken(b, table, (top + _pixel(row, height)) * width + _pixel(column, width), 0), "float32"
-        )
+        return Expr(b, taken(b, table, (top + _pixel(row, height)) * width + _pixel(column, width), 0), "float32")
 
     def blend(position: Operand, read_at: Callable[[Operand], Operand]) -> Operand:
         floor = sym.unary("Floor", position)

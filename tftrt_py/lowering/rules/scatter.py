@@ -94,18 +94,14 @@ def scatter_nd(b: Builder, node: Node) -> OnnxValue:
 def tensor_scatter(b: Builder, node: Node) -> OnnxValue:
     """With many updates, or a dynamic number of them, a call with duplicate indices runs in TensorFlow."""
     x, indices, updates = node.inputs
-    return _scatter(
-        b, b.value(x), sym.sizes_of(b, x), indices, updates, node.op.removeprefix("TensorScatter")
-    )
+    return _scatter(b, b.value(x), sym.sizes_of(b, x), indices, updates, node.op.removeprefix("TensorScatter"))
 
 
 @lowers("XlaDynamicUpdateSlice", dtypes=TENSORS)
 def update_slice(b: Builder, node: Node) -> OnnxValue:
     # Masks and gathers, so that no shape depends on where the update goes.
     x, update, starts = node.inputs
-    sym.require(
-        b, rank(x) == rank(update) and dims(starts) == (rank(x),), "the ranks of its inputs do not match"
-    )
+    sym.require(b, rank(x) == rank(update) and dims(starts) == (rank(x),), "the ranks of its inputs do not match")
     spread, inside = b.value(update), True
     for axis, start in enumerate(sym.entries(b, starts)):
         size, length = sym.size_of(b, x, axis), sym.size_of(b, update, axis)

@@ -13,9 +13,7 @@ from tftrt_py.lowering.rules.fill import expanded
 from tftrt_py.lowering.rules.symbolic import Expr
 
 
-def _bisected(
-    b: Builder, values: Value, length: int, goes_after: Callable[[OnnxValue], OnnxValue]
-) -> OnnxValue:
+def _bisected(b: Builder, values: Value, length: int, goes_after: Callable[[OnnxValue], OnnxValue]) -> OnnxValue:
     """Takes the steps of C++'s binary search, so that it agrees on NaN and on unsorted lists too."""
     low = Expr(b, expanded(b, b.constant(0, "int64"), sym.sizes_of(b, values)))
     high = length

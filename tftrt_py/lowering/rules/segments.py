@@ -145,6 +145,4 @@ def bincount(b: Builder, node: Node) -> OnnxValue:
         total = b.op("ReduceSum", b.cast(members, dtype), b.int64s([axis]), keepdims=0)
         return apply(b, "Min", total, 1, dtype=dtype) if node.attr("binary_output") else total
     sym.require_same_sizes(b, sym.sizes_of(b, values), sym.sizes_of(b, weights))
-    return reduced(
-        b, "Sum", apply(b, "Where", members, rows(b.value(weights)), 0, dtype=dtype), [axis], dtype
-    )
+    return reduced(b, "Sum", apply(b, "Where", members, rows(b.value(weights)), 0, dtype=dtype), [axis], dtype)

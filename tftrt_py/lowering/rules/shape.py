@@ -106,9 +106,7 @@ def ensure_shape(b: Builder, node: Node) -> OnnxValue:
 def transpose(b: Builder, node: Node) -> OnnxValue:
     """The permutation must be constant."""
     x, perm = node.inputs
-    axes = [
-        axis + rank(x) if axis < 0 else axis for axis in require_constant(perm, "the permutation").tolist()
-    ]
+    axes = [axis + rank(x) if axis < 0 else axis for axis in require_constant(perm, "the permutation").tolist()]
     if sorted(axes) != list(range(rank(x))):
         raise Unsupported("the permutation is not valid")
     return transposed(b, b.value(x), axes)

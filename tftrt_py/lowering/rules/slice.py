@@ -43,9 +43,7 @@ def slice_(b: Builder, node: Node) -> OnnxValue:
     x = node.inputs[0]
     begins, counts = sym.entries(b, node.inputs[1]), sym.entries(b, node.inputs[2])
     if sym.is_tracked(b, x) and rank(x) and sym.is_known(*begins, *counts):
-        return sym.from_entries(
-            b, sym.entries(b, x)[begins[0] :][: dims(node.outputs[0])[0]], node.outputs[0]
-        )
+        return sym.from_entries(b, sym.entries(b, x)[begins[0] :][: dims(node.outputs[0])[0]], node.outputs[0])
     result, cuts = b.value(x), []
     for axis, (begin, count, size) in enumerate(zip(begins, counts, sym.sizes_of(b, x), strict=True)):
         if sym.is_exactly(begin, 0) and (sym.is_exactly(count, -1) or sym.equal(count, size) is True):
@@ -73,9 +71,7 @@ class _Index(NamedTuple):
 
 def _indices(b: Builder, node: Node) -> Iterator[_Index]:
     """One index for each axis of the input and for each new axis."""
-    masks = {
-        name: node.attr(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-    }
+    masks = {name: node.attr(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
     bounds = [sym.entries(b, value) for value in node.inputs[1:3]]
     steps = require_constant(node.inputs[3], "the strides").tolist()
     written = []
@@ -150,9 +146,7 @@ def _reversed(b: Builder, x: Value, axes: Sequence[int]) -> OnnxValue:
 def reverse_v2(b: Builder, node: Node) -> OnnxValue:
     """The axes must be constant."""
     x, axes = node.inputs
-    return _reversed(
-        b, x, [axis % rank(x) for axis in require_constant(axes, "the axes").tolist() if rank(x)]
-    )
+    return _reversed(b, x, [axis % rank(x) for axis in require_constant(axes, "the axes").tolist() if rank(x)])
 
 
 @lowers("Reverse", dtypes=TENSORS)

@@ -45,9 +45,7 @@ def _overlaps(b: Builder, boxes: Expr) -> Expr:
     return sym.where(shared > 0.0, shared / (sym.trailing(own) + own - shared), 0.0)
 
 
-def _kept_by_loop(
-    b: Builder, node: Node, count: int, most: Operand, iou: Operand, floor: Operand
-) -> OnnxValue:
+def _kept_by_loop(b: Builder, node: Node, count: int, most: Operand, iou: Operand, floor: Operand) -> OnnxValue:
     """Each step keeps the best box that is left, and strikes out those that it overlaps."""
     boxes, scores = (sym.floats(b, value) for value in node.inputs[:2])
     _check_iou(b, iou)
@@ -134,9 +132,7 @@ def combined_non_max_suppression(b: Builder, node: Node) -> list[OnnxValue]:
     sizes = [batch * variants, classes // variants, count]
     boxes = reshaped(b, transposed(b, b.value(box_input), [0, 2, 1, 3]), [sizes[0], count, 4])
     scores = reshaped(b, transposed(b, b.value(score_input), [0, 2, 1]), sizes)
-    kept = _selected(
-        b, boxes, scores, count * sizes[1], per_class, *(_threshold(b, v) for v in node.inputs[4:])
-    )
+    kept = _selected(b, boxes, scores, count * sizes[1], per_class, *(_threshold(b, v) for v in node.inputs[4:]))
     lowest = b.constant(-math.inf, "float32")
     survivors = b.op("ScatterND", expanded(b, lowest, sizes), kept, b.op("GatherND", scores, kept))
     margin = (0, sym.maximum(total - count * classes, 0))

@@ -287,13 +287,7 @@ def is_tracked(b: Builder, value: Value) -> bool:
 
 def _tracked_entries(x: OnnxValue) -> list[Operand] | None:
     producer = x.producer()
-    if (
-        _ENTRIES not in x.meta
-        and producer
-        and producer.op_type == "Cast"
-        and x.dtype
-        and x.dtype.itemsize == 8
-    ):
+    if _ENTRIES not in x.meta and producer and producer.op_type == "Cast" and x.dtype and x.dtype.itemsize == 8:
         x = producer.inputs[0] or x
     return x.meta.get(_ENTRIES)
 

@@ -83,9 +83,7 @@ class Window:
     slides: tuple[Slide, ...]
 
     @classmethod
-    def of(
-        cls, node: Node, layout: Layout, kernel: Sequence[int], strides: Sequence[int] | None = None
-    ) -> Window:
+    def of(cls, node: Node, layout: Layout, kernel: Sequence[int], strides: Sequence[int] | None = None) -> Window:
         steps = layout.spatial(node.attr("strides") if strides is None else strides, "strides")
         dilations = layout.spatial(node.attr("dilations") or [1] * layout.rank, "dilations")
         explicit = node.attr("explicit_paddings") or [0] * 2 * layout.rank
