@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +33,9 @@ def _calls(name: str, *, builds: bool = False, reports_progress: bool = True) ->
 
 def _convert(convert_tf1_model: bool = False, **given: Any) -> Any:
     """`convert_tf1_model` changes nothing: a SavedModel of either kind is converted as what it is."""
+    if given.get("min_speedup") is None and "tensorflow" not in sys.modules:
+        # oneDNN's own allocator is a little faster, but keeps the original's weights to the end.
+        os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     return _calls("convert", builds=True)(**given)
 
 

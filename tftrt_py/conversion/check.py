@@ -13,7 +13,7 @@ import numpy as np
 from tftrt_py.conversion.compare import agrees, is_float, relative_error, worst
 from tftrt_py.conversion.engines import Draft
 from tftrt_py.conversion.samples import Sample, Spool
-from tftrt_py.conversion.trial import CannotRun, Outputs, run_converted, run_samples
+from tftrt_py.conversion.trial import CannotRun, Outputs, release_memory, run_converted, run_samples
 from tftrt_py.errors import Fallback, InvalidOption
 from tftrt_py.graph.fingerprint import SMALL_ELEMENTS
 from tftrt_py.graph.ir import Node
@@ -90,6 +90,7 @@ class Checker:
         for outputs in run_samples(self._model.original(), self.samples):
             self._names.append(list(outputs))
             spool.append(outputs.values())
+        release_memory()
         return spool
 
     def expected(self, index: int) -> Outputs:
@@ -127,6 +128,7 @@ class Checker:
             return Verdict([(draft.segment.nodes, why) for draft in drafts])
         results = [(engine.results, engine.failure) for engine in watched]
         del watched[:]  # Frees the engines' weights before TensorFlow takes its own.
+        release_memory()
         has_empty_sample = any(0 in shape for sample in self.samples for shape in sample.shapes.values())
         for draft, (got, failure) in zip(drafts, results, strict=True):
             if reason := failure or _why_wrong(draft, got, confirmed):

@@ -94,7 +94,8 @@ class Report:
             return f"No engine: all {self.nodes_total} nodes stay in TensorFlow."
         return (
             f"{plural(len(self.engines), 'engine')}, with {self.nodes_converted} of {self.nodes_total} nodes "
-            f"({percent(self.nodes_converted / self.nodes_total)}) and {percent(self.work_share)} of the estimated work."
+            f"({percent(self.nodes_converted / self.nodes_total)}) "
+            f"and {percent(self.work_share)} of the estimated work."
         )
 
     def refusal_lines(self) -> list[str]:

@@ -148,7 +148,8 @@ def bind_samples(samples: Any, signatures: Sequence[Signature]) -> list[Sample]:
             if not any(input_key(signature, str(name)) for signature in signatures):
                 known = [key for signature in signatures for key in signature.inputs]
                 raise InvalidOption(
-                    f"Sample {number} names {name!r}, which is not an input.{suggest(str(name), known)} {_inputs_of(signatures)}"
+                    f"Sample {number} names {name!r}, which is not an input.{suggest(str(name), known)} "
+                    f"{_inputs_of(signatures)}"
                 )
         misfit, count = InvalidOption(f"Sample {number} lacks an input. {_inputs_of(signatures)}"), len(bound)
         for signature in reversed(signatures):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import time
@@ -23,7 +22,7 @@ from tftrt_py.conversion.ranges import InputRanges
 from tftrt_py.conversion.report import EngineReport, RefusedNode, Report, plural
 from tftrt_py.conversion.samples import bind_samples
 from tftrt_py.conversion.speedup import measure_speedup
-from tftrt_py.conversion.trial import CannotRun, observe_shapes, spread
+from tftrt_py.conversion.trial import CannotRun, observe_shapes, release_memory, spread
 from tftrt_py.errors import BuildError, InvalidOption, TftrtError
 from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Graph, Node
@@ -182,12 +181,12 @@ class Conversion:
                     if verdict.rejected:
                         continue
                     self.report.output_errors = verdict.errors
-                    _return_free_memory()
             self.report.precision = None
             if drafts and self.options.precision != "fp32":
                 with self.step("precision", f"Choosing what runs in {self.options.precision}"):
                     steady = [name for name, error in self.report.output_errors.items() if error is not None]
                     self.report.precision = self._reducer.reduce(rewritten, drafts, checker, steady)
+            release_memory()
             build_rounds += 1
             if self._build(drafts, may_split=build_rounds < _MAX_BUILD_ROUNDS) and self._are_fast_enough(drafts):
                 break
@@ -260,12 +259,6 @@ class Conversion:
             report.notes.append("No samples were given, so the result was not compared with the original.")
         if drafts and self._flavour is None and self.options.backend == "auto":
             report.notes.append("No TensorRT can build here, so no plan is stored. `tftrt doctor` says why.")
-
-
-def _return_free_memory() -> None:
-    """glibc keeps what the check's sessions freed, just when the builder's process needs it."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def describe_record(engine: EngineReport, record: EngineRecord) -> None:

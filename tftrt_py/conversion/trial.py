@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
+import gc
 import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +24,7 @@ from tftrt_py.rewrite.views import SeenShapes, lacks_rank
 from tftrt_py.runtime.engine import Allocate
 from tftrt_py.tf import registry
 from tftrt_py.tf.model import Model, Program, Rewritten
+from tftrt_py.tf.python_op import release_deleted_kernels
 
 Outputs = dict[str, np.ndarray]
 
@@ -72,6 +75,14 @@ def run_samples(
                 if isinstance(error, tf.errors.InvalidArgumentError | ValueError) and not lacks_support:
                     raise InvalidOption(f"The model rejects sample {sample.number}: {why}") from error
                 raise CannotRun(f"TensorFlow cannot run the model here: {why}") from error
+
+
+def release_memory() -> None:
+    """Frees closed sessions, which are cyclic, and hands back to the system what they held."""
+    gc.collect(1)
+    release_deleted_kernels()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class _ShapeTap:

@@ -37,7 +37,7 @@ def embedded_packs(graph_def: GraphDef, attr: str) -> list[Pack]:
 
 
 def graph_signature(graph: Graph, options: Options) -> tuple[Signature, list[Value], list[str]]:
-    """The inputs and outputs that the user named, or else the graph's own, with the fed tensors and the names to keep."""
+    """The named inputs and outputs, or else the graph's own, with the fed tensors and the names to keep."""
     if options.outputs:
         fetches = {name: find_node(graph, name) for name in options.outputs}
         outputs = {name: find_value(graph, name).name if n.outputs else n.name for name, n in fetches.items()}

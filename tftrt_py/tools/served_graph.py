@@ -34,10 +34,7 @@ class Wiring:
 def find_wiring(model: StoredModel, signature_name: str | None) -> Wiring:
     """Raises unless one engine does all of the signature's work."""
     graph = read_graph(model.graph_def)
-    if model.meta is None:
-        signatures = [graph_signature(graph, Options())[0]]
-    else:
-        signatures = read_signatures(model.meta, graph)
+    signatures = read_signatures(model.meta, graph) if model.meta else [graph_signature(graph, Options())[0]]
     if not signatures:
         raise InvalidModel(f"{model.path} has no signature to serve. Save it with `signatures=`.")
     signature = choose_signatures(signatures, [signature_name] if signature_name else [])[0]
