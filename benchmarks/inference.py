@@ -100,14 +100,20 @@ def measure(paths: Mapping[str, Path], sample: Path, seconds: float) -> Row:
     return {"shapes": shapes, "empty": empty}
 
 
-def measure_case(folder: Path, case: Row, seconds: float) -> Row:
-    """Converts a corpus model with default options, and calls it as its original is called."""
-    tftrt_py.register()
+def case_arguments(folder: Path, case: Row) -> tuple[Row, Row]:
+    """A corpus case's input, and the options that say what to convert."""
     arrays = np.load(folder / "io.npz")
     feed = {key: arrays[name] for key, name in case["inputs"].items()}
     feed = {key: array.astype(object) if array.dtype.kind == "S" else array for key, array in feed.items()}
+    is_saved_model = (folder / case["model"]).is_dir()
+    return feed, {"tags": case["tags"]} if is_saved_model else {"inputs": list(feed), "outputs": case["outputs"]}
+
+
+def measure_case(folder: Path, case: Row, seconds: float) -> Row:
+    """Converts a corpus model with default options, and calls it as its original is called."""
+    tftrt_py.register()
     source = folder / case["model"]
-    ends = {"tags": case["tags"]} if source.is_dir() else {"inputs": list(feed), "outputs": case["outputs"]}
+    feed, ends = case_arguments(folder, case)
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(scratch, case["model"])
         report = tftrt_py.convert(source, target, samples=[feed], **ends)

@@ -25,6 +25,7 @@ QUIET_POLL_SECONDS = 0.5  # A poll takes a millisecond or two from whatever is b
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",  # Every peer runs on the CPU, so tftrt has to as well.
     "TFTRT_BACKEND": "auto",
+    "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONDONTWRITEBYTECODE": "",  # Or each process may spend seconds compiling its imports.
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }

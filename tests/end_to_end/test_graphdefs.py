@@ -21,6 +21,7 @@ from tests.models import (
 from tftrt_py.errors import BuildError
 from tftrt_py.lowering.registry import FLOATS, RULES, Rule
 from tftrt_py.tf.files import read_graph_def
+from tftrt_py.tf.python_op import register_op
 
 
 def layer(x, name=None, seed=0):
@@ -227,6 +228,25 @@ def test_a_failed_assert_is_still_an_error():
     assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(2, 32)})
     with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):
         run_graph_def(converted, ["y:0"], {"x:0": random(2, 32) + 200})
+
+
+def test_a_custom_op_is_named_until_it_is_registered_and_then_stays_in_tensorflow():
+    graph_def = mlp()
+    [node] = [node for node in graph_def.node if node.op == "BesselI0e"]
+    node.op = "TftrtTestNegate"
+    node.ClearField("attr")
+    node.attr["_output_shapes"].list.shape.append(tf.TensorShape([None, 32]).as_proto())
+    with pytest.raises(tftrt_py.InvalidModel, match=r"TftrtTestNegate.*--op_library"):
+        convert_graph(graph_def)
+
+    def negate(call):
+        x = call.input(0, np.dtype(np.float32))
+        call.allocate(0, tf.float32.as_datatype_enum, x.dtype, x.shape)[...] = -x
+
+    register_op(node.op, ["x: float"], ["y: float"], [], lambda _: negate)
+    converted, report = convert_graph(graph_def, [{"x": random(1, 32)}])
+    assert [refused.op for refused in report.refused] == [node.op]
+    assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(2, 32)}, engine_calls=2)
 
 
 def with_rule(monkeypatch, op, function):

@@ -48,6 +48,8 @@ def write_bundle(
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InvalidOption(f"{path} already exists. Choose another path for the bundle.")
     copies = [EngineRecord.FromString(record.SerializeToString()) for record in records]
+    if not weights and any(record.precision.precision == "int8" for record in copies):
+        raise InvalidOption("An int8 engine's ranges hold only for its own weights, so export it with them.")
     if not (weights and plans):
         for record in copies:
             record.ClearField("plans")

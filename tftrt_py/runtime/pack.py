@@ -150,7 +150,7 @@ class Pack(Mapping[str, memoryview]):
         if version > FORMAT_VERSION:
             raise NewerFormat(
                 f"{self._origin} has engine format version {version}, and this tftrt reads up to "
-                f"version {FORMAT_VERSION}. Run: pip install --upgrade tftrt"
+                f"version {FORMAT_VERSION}. Upgrade tftrt."
             )
 
 
