@@ -40,6 +40,7 @@ class CpuEngine:
         self._result_count = result_count
         self._shapes_repeat = not shapes_depend_on_data(graph)
         self._large_outputs: dict[tuple, dict[int, tuple[int, ...]]] = {}  # By input shapes.
+        _name_dynamic_dimensions(graph)
         serialized, weights = split_weights(model)
         options = _session_options(threads or usable_cores())
         if not optimize:
@@ -89,6 +90,14 @@ class CpuEngine:
                 binding.bind_output(name, "cpu", 0, _onnx_type(buffer), buffer.shape, buffer.ctypes.data)
         self._session.run_with_iobinding(binding, self._run_options)
         return [buffers[i] if i in buffers else _copy_of(y) for i, y in enumerate(binding.get_outputs())]
+
+
+def _name_dynamic_dimensions(graph: ir.Graph) -> None:
+    """ONNX Runtime reuses a buffer, or adds in place, only where it can see by name that two sizes are equal."""
+    for number, value in enumerate(graph.inputs):
+        if value.shape is not None:
+            sizes = enumerate(value.shape)
+            value.shape = ir.Shape([size if isinstance(size, int) else f"d{number}_{axis}" for axis, size in sizes])
 
 
 def _session_options(threads: int) -> Any:
