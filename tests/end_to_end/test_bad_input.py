@@ -128,8 +128,10 @@ def test_a_checkpoint_from_another_model_is_named(copy, tmp_path):
 
 
 def test_a_path_that_tensorflow_takes_for_a_pattern_is_named(copy):
+    with pytest.raises(InvalidOption, match="Choose another"):
+        tftrt_py.convert(copy, copy.with_name("out[1]"))
     with pytest.raises(InvalidModel, match="Rename"):
-        convert(copy.rename(copy.with_name("m[1]")))
+        tftrt_py.convert(copy.rename(copy.with_name("m[1]")), copy.with_name("out"))
 
 
 def test_a_sample_that_the_model_rejects_is_named(tmp_path):

@@ -276,7 +276,7 @@ def test_tables_assets_and_examples_survive_a_move(tmp_path):
     source = save(module, tmp_path / "m", serve)
     (source / "assets.extra").mkdir()
     (source / "assets.extra/warmup").write_text("kept")
-    example = tf.train.Example(features={"feature": {"words": {"bytes_list": {"value": [b"c", b"a"]}}}})
+    example = tf.train.Example(features={"feature": {"words": tf.train.Feature(bytes_list={"value": [b"c", b"a"]})}})
     feeds = {"examples": np.array([example.SerializeToString()] * 2, object)}
     target, _ = convert(source, samples=[feeds])
     with opened(source, "v2") as call:

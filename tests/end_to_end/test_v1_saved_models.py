@@ -92,7 +92,9 @@ def test_a_tensorflow_1_model_with_a_training_graph(tmp_path, use_resource):
     (tmp_path / "vocabulary.txt").unlink()
     target, report = convert(source, samples=[{"x": X}])
     assert sum("MatMul" in engine.nodes for engine in report.engines) == 1
-    example = tf.train.Example(features={"feature": {"x": {"float_list": {"value": X[0]}}}}).SerializeToString()
+    example = tf.train.Example(
+        features={"feature": {"x": tf.train.Feature(float_list={"value": X[0]})}}
+    ).SerializeToString()
     calls = [*CALL, ("parse", {"examples": [example]}), ("loss", {"x": X, "labels": X}), ("lookup", {"x": X})]
     # TensorFlow 2's loader cannot call a signature that writes a reference variable.
     assert_same_answers(source, target, [*calls, *[("count", {"x": X})] * 2], ["v1", "v2"] if use_resource else ["v1"])

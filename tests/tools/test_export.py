@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import numpy as np
 import onnxruntime
@@ -14,6 +15,8 @@ from tftrt_py.runtime.__main__ import main as run_bundle
 
 def read_config(folder):
     """Parsed with Triton's own schema, which refuses an unknown field or type."""
+    if int(version("protobuf").partition(".")[0]) < 7:
+        pytest.skip("tritonclient's schema needs a newer protobuf than this TensorFlow takes")
     schema = pytest.importorskip("tritonclient.grpc.model_config_pb2")
     return text_format.Parse((folder / "config.pbtxt").read_text(), schema.ModelConfig())
 

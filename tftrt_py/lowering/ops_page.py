@@ -31,6 +31,7 @@ outside its op's limits. `tftrt plan` lists such nodes of your model, each with 
 ## Known differences from TensorFlow
 
 - Softmax of a row that holds NaN or +inf is all NaN.
+- With ONNX Runtime 1.23, the newest for Python 3.10, Erf of NaN is 1 on the CPU engine.
 - Sigmoid's far negative tail is right to about 1e-7 absolute, so its relative error can be large.
 - A REFLECT pad of zero on an empty axis does not raise.
 - A graph that is bfloat16 to begin with computes in float32, and each op's result is rounded.

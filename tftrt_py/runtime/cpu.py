@@ -19,7 +19,11 @@ from tftrt_py.runtime.output_shapes import shapes_depend_on_data
 from tftrt_py.runtime.runner import Allocate, remember
 
 _FATAL_ONLY = 4
-_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # Its kernel takes several times as long as the ops it replaces.
+_UNWANTED_FUSIONS = [
+    "SkipLayerNormFusion",  # Its kernel takes several times as long as the ops it replaces.
+    "Pad_Fusion",  # Version 1.23 folds zeros into a MaxPool's padding, which ignores them.
+]
+_NORM_FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2"]
 _BYTE_PRODUCTS = ("QLinearConv", "MatMulIntegerToFloat")
 _DIRECT_BYTES = 256 << 10  # Below this, copying an output costs less than binding it.
 
@@ -41,6 +45,8 @@ class CpuEngine:
         self._shapes_repeat = not shapes_depend_on_data(graph)
         self._large_outputs: dict[tuple, dict[int, tuple[int, ...]]] = {}  # By input shapes.
         _name_dynamic_dimensions(graph)
+        if _norms_cancel():
+            _centre_before_norms(graph)
         serialized, weights = split_weights(model)
         options = _session_options(threads or usable_cores())
         if not optimize:
@@ -56,7 +62,7 @@ class CpuEngine:
             options,
             providers=["CPUExecutionProvider"],
             enable_fallback=False,
-            disabled_optimizers=_SLOWER_FUSIONS,
+            disabled_optimizers=_UNWANTED_FUSIONS + (_NORM_FUSIONS if _norms_cancel() else []),
         )
         self._run_options = ort.RunOptions()
         self._run_options.log_severity_level = _FATAL_ONLY
@@ -108,6 +114,31 @@ def _session_options(threads: int) -> Any:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
+
+
+@functools.cache
+def _norms_cancel() -> bool:
+    """Older versions take the variance as E[x^2] - E[x]^2, which is lost when the mean is large."""
+    text = "probe (float[1, 2] x, float[2] scale) => (float[1, 2] y) { y = LayerNormalization(x, scale) }"
+    model = ir.to_proto(ir.from_onnx_text(f'<ir_version: 10, opset_import: ["" : 20]> {text}'))
+    session = ort.InferenceSession(model.SerializeToString(), _session_options(1), ["CPUExecutionProvider"])
+    [y] = session.run(None, {"x": np.array([[9999.3, 10001.3]], np.float32), "scale": np.ones(2, np.float32)})
+    return not np.allclose(y, [[-1, 1]], atol=1e-2)
+
+
+def _centre_before_norms(graph: ir.Graph) -> None:
+    for node in list(ir.traversal.RecursiveGraphIterator(graph)):
+        first = node.attributes.get_int("axis", -1) if node.op_type == "LayerNormalization" else None
+        x = node.inputs[0] if node.inputs else None
+        if first is None or x is None or (first >= 0 and x.shape is None):
+            continue
+        axes = ir.node("Constant", [], {"value_ints": list(range(first, len(x.shape or ()) if first >= 0 else 0))})
+        mean = ir.node("ReduceMean", [x, *axes.outputs])
+        centred = ir.node("Sub", [x, *mean.outputs])
+        for step in (axes, mean, centred):
+            step.name = step.outputs[0].name = f"{node.outputs[0].name}/{step.op_type}"
+        node.prepend([axes, mean, centred])
+        node.replace_input_with(0, centred.outputs[0])
 
 
 @functools.cache

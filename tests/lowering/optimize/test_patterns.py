@@ -44,6 +44,8 @@ LOOKALIKES = {
 
 @pytest.mark.parametrize("name", LAYER_NORMS)
 def test_layer_norm(name):
+    if name == "moments" and tf.__version__.startswith("2.18"):
+        pytest.skip("TensorFlow's own fusion of this form fails")
     case = Case(name, lambda x: LAYER_NORMS[name](x), TOKENS)
     check_becomes(case, LayerNormalization=1, ReduceMean=0, Mul=0, Add=0)
 
@@ -94,6 +96,13 @@ def attend(query, memory, mask):
     return ATTENTION(query, memory, attention_mask=mask, return_attention_scores=True)[0]
 
 
+masks_by_choosing = pytest.mark.skipif(
+    tuple(map(int, keras.__version__.split(".")[:2])) < (3, 15),
+    reason="older Keras adds its mask, which needs no rewrite",
+)
+
+
+@masks_by_choosing
 def test_attention_adds_a_mask_that_is_computed_once():
     def function(x, mask):
         return attend(attend(x, x, mask) * 0.1, x, mask)
@@ -102,6 +111,7 @@ def test_attention_adds_a_mask_that_is_computed_once():
     check_becomes(case, Softmax=2, Where=1)
 
 
+@masks_by_choosing
 def test_attention_hands_back_scores_that_are_not_finite():
     query = np.ones(TOKENS)
     query[:, 1] = np.nan

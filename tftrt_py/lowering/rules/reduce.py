@@ -9,7 +9,7 @@ from tftrt_py.graph.ir import Node, Value
 from tftrt_py.lowering.builder import Builder, OnnxValue, carrier
 from tftrt_py.lowering.registry import FLOATS, INTEGERS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
-from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS, apply, as_float32, clamp, from_float32
+from tftrt_py.lowering.rules.arithmetic import ALL_NUMBERS, apply, as_float32, from_float32
 
 # ONNX Runtime sums and multiplies integers in float64, and saturates where TensorFlow wraps.
 _EXACT_BELOW = {"int32": 2**31 - 1, "int64": 2**52}
@@ -46,13 +46,10 @@ def reduced(b: Builder, kind: str, x: OnnxValue, axes: list[int], dtype: str, ke
     if dtype in FLOATS:
         return reduce(x)
     limit = _EXACT_BELOW[carrier(dtype)]
-    if kind == "Prod":
-        result = reduce(x)
-        b.require(b.op("Equal", result, clamp(b, result, 1 - limit, limit - 1, carrier(dtype))))
-        return result
-    if dtype != "int64":
+    if kind == "Sum" and dtype != "int64":
         return b.cast(reduce(b.cast(x, "int64")), dtype)
-    b.require(apply(b, "Less", reduce(b.op("Abs", b.cast(x, "float32"))), limit))
+    # The margin covers the rounding of the estimate.
+    b.require(apply(b, "Less", reduce(b.op("Abs", b.cast(x, "float32"))), 0.999 * limit))
     return reduce(x)
 
 
