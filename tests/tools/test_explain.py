@@ -4,6 +4,7 @@ import re
 import tensorflow as tf
 
 import tftrt_py
+from tests.models import graph_def_of, v1
 from tests.tools.models import graph_def, interrupted, layer, pair
 
 
@@ -33,6 +34,16 @@ def test_the_picture_has_tensorflow_nodes_between_engines():
     ]
     blocks = [block for row in picture.rows for box in row for block in box]
     assert [list(block.reads) for block in blocks[1:]] == [[block] for block in blocks[:-1]]
+
+
+def test_a_constant_that_waits_for_a_node_of_its_own_segment_is_no_cycle():
+    def build():
+        x = tf.abs(v1.placeholder(tf.float32, [2], "x"))
+        with tf.control_dependencies([x]):
+            tf.add(x, tf.constant(1.0), "y")
+
+    [picture] = tftrt_py.explain(graph_def_of(build), minimum_segment_size=1).pictures
+    assert labels(picture)[:2] == [[["x"]], [["engine_0"]]]
 
 
 def test_a_body_that_stays_in_tensorflow_has_a_picture_of_its_own():

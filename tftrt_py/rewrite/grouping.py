@@ -67,8 +67,10 @@ def _canonical_device(device: str) -> str:
         raise InvalidModel(f"A node is pinned to {device!r}, which is not the name of a device.") from None
 
 
-def _sources(node: Node) -> list[Node]:
+def sources_of(node: Node) -> list[Node]:
     """A constant is copied into the segment, which then waits for whatever the constant waited for."""
+    if node.op in ops.MERGES:
+        return forward_predecessors(node)
     sources = list(node.control_inputs)
     for value in node.inputs:
         is_copied = value.producer.op == "Const" and value.is_constant
@@ -89,10 +91,8 @@ class Grouper:
         self._inputs: list[list[int]] = []
         self._waits: list[Sequence[int]] = []
         for node in self._nodes:
-            if node.op in ops.MERGES:
-                self._inputs.append([ids[other] for other in forward_predecessors(node)])
-            elif joins_checks:
-                self._inputs.append([ids[other] for other in _sources(node)])
+            if joins_checks or node.op in ops.MERGES:
+                self._inputs.append([ids[other] for other in sources_of(node)])
             else:
                 self._inputs.append([ids[value.producer] for value in node.inputs])
             self._waits.append(() if joins_checks else [ids[other] for other in node.control_inputs])

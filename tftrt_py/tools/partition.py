@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from tftrt_py.conversion.report import plural
 from tftrt_py.graph.graphdef import fetched
-from tftrt_py.graph.ir import Graph, Node, forward_predecessors
+from tftrt_py.graph.ir import Graph, Node
 from tftrt_py.graph.types import format_shape
 from tftrt_py.rewrite.entry import Entry
-from tftrt_py.rewrite.grouping import counts
+from tftrt_py.rewrite.grouping import counts, sources_of
 from tftrt_py.rewrite.plan import EntryView, Path, Plan, Segment, Site, graph_at, nodes_named
 from tftrt_py.segment import execution_order
 from tftrt_py.tools.advice import total_work
@@ -79,7 +79,7 @@ def _rows(
 
     def predecessors(unit: Node | Site) -> list[Node | Site]:
         nodes = members[unit] if isinstance(unit, Site) else [] if unit in inputs else [unit]
-        found = (site_of.get(other, other) for node in nodes for other in forward_predecessors(node))
+        found = (site_of.get(other, other) for node in nodes for other in sources_of(node))
         return [other for other in dict.fromkeys(found) if other is not unit]
 
     # Inputs are at depth 0, TensorFlow nodes at odd depths and engines at even ones.
