@@ -33,7 +33,9 @@ class Collector:
 
         def build(record, blobs):
             real_build(record, blobs)  # It may narrow the record's ranges.
-            self.add(f"{request.node.name}/{len(self.records)}", record, blobs)
+            # With an infinite weight, whether a result is NaN depends on what a backend folds.
+            if "[infinite" not in request.node.name:
+                self.add(f"{request.node.name}/{len(self.records)}", record, blobs)
 
         monkeypatch.setattr(harness, "build", build)
 

@@ -13,6 +13,7 @@ from tensorflow.core.framework.op_def_pb2 import OpDef
 from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
 from tftrt_py.graph.attrs import function_attr, type_attr
+from tftrt_py.tf.files import absolute
 
 LEGACY_ASSET_PREFIX = "trt-serialized-engine."
 
@@ -26,7 +27,7 @@ def all_nodes(graph_def: GraphDef) -> Iterator[NodeDef]:
 def load_op_libraries(paths: Iterable[str]) -> None:
     for path in paths:
         try:
-            tf.load_op_library(path)
+            tf.load_op_library(str(absolute(path)))
         except tf.errors.OpError as error:
             raise InvalidOption(f"Cannot load the op library {path}: {error.message}") from None
 
