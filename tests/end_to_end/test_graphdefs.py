@@ -18,7 +18,7 @@ from tests.models import (
     run_graph_def,
     v1,
 )
-from tftrt_py.errors import BuildError
+from tftrt_py.errors import BuildError, Unsupported
 from tftrt_py.lowering.registry import FLOATS, RULES, Rule
 from tftrt_py.tf.files import read_graph_def
 from tftrt_py.tf.python_op import register_op
@@ -260,6 +260,19 @@ def test_a_segment_that_disagrees_stays_in_tensorflow(monkeypatch):
     converted, report = convert_graph(graph_def, [{"x": random(2, 32)}])
     assert {node.op for node in report.refused if "differs from TensorFlow" in node.reason} == {"Mul", "Sin"}
     assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(3, 32)}, engine_calls=2)
+
+
+def test_a_segment_that_is_refused_only_as_a_whole_stays_in_tensorflow(monkeypatch):
+    def sine(b, node):
+        if b.nodes:
+            raise Unsupported("it comes after another op")
+        return b.op("Sin", b.value(node.inputs[0]))
+
+    with_rule(monkeypatch, "Sin", sine)
+    graph_def = graph_def_of(lambda: layer(barrier(tf.sin(placeholder() * 2)), "y"))
+    converted, report = convert_graph(graph_def)
+    assert {node.op for node in report.refused if "after another op" in node.reason} == {"Mul", "Sin"}
+    assert_same_graph_answers(graph_def, converted, ["y:0"], {"x:0": random(3, 32)}, engine_calls=1)
 
 
 def test_a_node_that_tensorrt_refuses_splits_its_segment(monkeypatch):

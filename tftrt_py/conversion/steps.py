@@ -23,7 +23,7 @@ from tftrt_py.conversion.report import EngineReport, RefusedNode, Report, plural
 from tftrt_py.conversion.samples import bind_samples
 from tftrt_py.conversion.speedup import measure_speedup
 from tftrt_py.conversion.trial import CannotRun, observe_shapes, release_memory, spread
-from tftrt_py.errors import BuildError, InvalidOption, TftrtError
+from tftrt_py.errors import BuildError, InvalidOption, TftrtError, Unsupported
 from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Graph, Node
 from tftrt_py.lowering.builder import source_of
@@ -162,10 +162,12 @@ class Conversion:
         checker = Checker(self.model, spread(self.samples)) if self.samples else None
         build_rounds = 0
         while True:
-            plan = self.plan()
+            plan, self.report.output_errors = self.plan(), {}
             self.require_full_conversion()
             with self.step("lowering", f"Lowering {plural(len(plan.segments), 'segment')}"):
-                drafts = [self._draft(segment) for segment in plan.segments]
+                drafts = [draft for segment in plan.segments if (draft := self._draft(segment))]
+                if len(drafts) < len(plan.segments):
+                    continue
                 self._reducer.undo(drafts)
                 rewritten = rewrite(self.model.entries, drafts, self.store)
             if checker and drafts:
@@ -195,9 +197,14 @@ class Conversion:
         self._finish_report(drafts)
         return rewritten
 
-    def _draft(self, segment: Segment) -> Draft:
+    def _draft(self, segment: Segment) -> Draft | None:
+        """None if a rule refuses the nodes together, although it took each alone."""
         if segment.key not in self._drafts:
-            model = lower_segment(segment.graph, self._flavour or "classic")
+            try:
+                model = lower_segment(segment.graph, self._flavour or "classic")
+            except Unsupported as refusal:
+                self._planner.bar(segment.nodes, f"its segment cannot be lowered: {refusal}")
+                return None
             record, blobs = record_of(segment.graph, model, self.store.digest_of_array)
             self.store.add(blobs)
             for spec, source in zip(record.inputs, segment.sources, strict=True):

@@ -39,6 +39,10 @@ def lacks_rank(value: Value) -> bool:
     return value.shape is None and value.dtype not in HANDLE_DTYPES and bool(value.uses)
 
 
+def _has_all_ranks(graph: Graph) -> bool:
+    return not any(lacks_rank(value) for inner in graph.walk() for node in inner for value in node.outputs)
+
+
 def _fed_shapes(entry: Entry, graph: Graph, shapes: Mapping[str, Mapping[str, Dims]]) -> dict[Value, Dims]:
     """`shapes` is by call and then by input name."""
     fed = {}
@@ -54,7 +58,7 @@ def with_guessed_ranks(
     entry: Entry, shapes: Mapping[str, Mapping[str, Dims]], seen: SeenShapes, inference: Inference
 ) -> Graph:
     """The graph to lower from. It is the entry's own if that has every rank."""
-    if not any(lacks_rank(v) for inner in entry.graph.walk() for node in inner for v in node.outputs):
+    if _has_all_ranks(entry.graph):
         return entry.graph
     graph = entry.graph.copy()
     fed = _fed_shapes(entry, graph, shapes)
@@ -73,8 +77,7 @@ def with_guessed_ranks(
 def at_shapes(entry: Entry, shapes: Mapping[str, Mapping[str, Dims]], seen: SeenShapes, inference: Inference) -> Graph:
     """The graph as it is when its inputs have these shapes."""
     fed = _fed_shapes(entry, entry.graph, shapes)
-    has_all_ranks = not any(lacks_rank(v) for inner in entry.graph.walk() for n in inner for v in n.outputs)
-    if has_all_ranks and all(value.shape == shape for value, shape in fed.items()):
+    if _has_all_ranks(entry.graph) and all(value.shape == shape for value, shape in fed.items()):
         return entry.graph
     graph = entry.graph.copy()
     fed = _fed_shapes(entry, graph, shapes)
