@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tftrt_py import api
+from tftrt_py.api import PathLike
 from tftrt_py.compat.converter_v2 import Recording, may_replace
 from tftrt_py.compat.parameters import (
     DEFAULT_TRT_MAX_WORKSPACE_SIZE_BYTES,
@@ -24,8 +24,6 @@ from tftrt_py.graph import ops
 from tftrt_py.options import Options, name_list
 from tftrt_py.tf.files import absolute
 from tftrt_py.tf.saved_model import SavedModel
-
-PathLike = str | os.PathLike[str]
 
 _log = logging.getLogger("tftrt")
 

@@ -16,7 +16,7 @@ from tftrt_py.conversion.samples import Sample, Spool
 from tftrt_py.conversion.trial import CannotRun, Outputs, release_memory, run_converted, run_samples
 from tftrt_py.errors import Fallback, InvalidOption
 from tftrt_py.graph.fingerprint import SMALL_ELEMENTS
-from tftrt_py.graph.ir import Node
+from tftrt_py.graph.ir import Node, with_inner_nodes
 from tftrt_py.passes.execute import run_graph
 from tftrt_py.rewrite.entry import Call
 from tftrt_py.runtime import reasons
@@ -158,8 +158,7 @@ def _call_of(model: Model, sample: Sample) -> Call:
 
 
 def _is_random(nodes: Collection[Node]) -> bool:
-    inner = (n for node in nodes for body in node.bodies.values() for graph in body.walk() for n in graph)
-    return any(_RANDOM.search(node.op) and node.has_side_effects for node in (*nodes, *inner))
+    return any(_RANDOM.search(node.op) and node.has_side_effects for node in with_inner_nodes(nodes))
 
 
 _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|Sample|Shuffle|Timestamp|PyFunc|Stateful(?!Partitioned)")

@@ -12,7 +12,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tftrt_py._proto.engine_pb2 import EngineRecord
 from tftrt_py.conversion.samples import Spool
-from tftrt_py.graph.ir import Graph
+from tftrt_py.graph.ir import Graph, inner_graphs
 from tftrt_py.graph.types import Constant, numpy_dtype
 from tftrt_py.options import Dims
 from tftrt_py.passes.pipeline import run_pass
@@ -21,7 +21,7 @@ from tftrt_py.rewrite.entry import Entry
 from tftrt_py.rewrite.plan import Segment, graph_at, nodes_named
 from tftrt_py.rewrite.replace import StoreWeight, externalize_weights, is_weight, replace_segment
 from tftrt_py.runtime.buffers import Buffer, as_bytes
-from tftrt_py.runtime.pack import Blobs, BlobSet, Pack, digest_of, write_pack
+from tftrt_py.runtime.pack import Blobs, BlobSet, Pack, digest_of, read_array, write_pack
 from tftrt_py.tf.model import Rewritten
 
 # Below this, weights stay in memory. Above it they go to a file that the builder and the check both map.
@@ -82,11 +82,8 @@ class BlobStore:
         self._memory.clear()
         self._arrays.clear()
         for constant, digest in self._digests.items():
-            constant.reload_from(functools.partial(_array_in, self.blobs, digest, constant.dtype, constant.shape))
-
-
-def _array_in(blobs: Blobs, digest: str, dtype: str, shape: Dims) -> np.ndarray:
-    return np.frombuffer(blobs[digest], numpy_dtype(dtype)).reshape(shape)
+            dtype = numpy_dtype(constant.dtype)
+            constant.reload_from(functools.partial(read_array, self.blobs, digest, dtype, constant.shape))
 
 
 def rewrite(entries: Sequence[Entry], drafts: Sequence[Draft], store: BlobStore) -> Rewritten:
@@ -136,8 +133,7 @@ def externalize_all(entry: Entry, graph: Graph, store: StoreWeight) -> None:
     """Keeps the weights of the nodes that stay in TensorFlow out of the proto too."""
     early = entry.needed_at_startup(graph)
     named = {value.producer for value in (*graph.inputs, *(() if graph.is_function else graph.outputs))}
-    bodies = (inner for node in graph if node not in early for body in node.bodies.values() for inner in body.walk())
-    for inner in (graph, *bodies):
+    for inner in (graph, *inner_graphs(node for node in graph if node not in early)):
         weights = [node for node in inner if is_weight(node) and node not in early and node not in named]
         # One that waits for another node may be in a loop or a branch, so it gets an op of its own.
         for group in (

@@ -19,7 +19,7 @@ from tftrt_py.conversion.samples import Sample
 from tftrt_py.errors import InvalidOption, TftrtError
 from tftrt_py.graph import ops
 from tftrt_py.graph.attrs import type_attr, types_attr
-from tftrt_py.graph.ir import Graph
+from tftrt_py.graph.ir import Graph, with_inner_nodes
 from tftrt_py.rewrite.views import SeenShapes, lacks_rank
 from tftrt_py.runtime.engine import Allocate
 from tftrt_py.tf import registry
@@ -98,8 +98,7 @@ def observe_shapes(model: Model, view: Graph, samples: Sequence[Sample], store: 
     """Runs the samples with a tap on each tensor that lacks a rank in this view of the top-level graph."""
     entry = model.entries[0]
     needed = entry.audiences(view)
-    bodies = (inner for node in needed for body in node.bodies.values() for inner in body.walk())
-    outputs = (value for node in (*needed, *(n for body in bodies for n in body)) for value in node.outputs)
+    outputs = (value for node in with_inner_nodes(needed) for value in node.outputs)
     wanted = {value for value in outputs if lacks_rank(value) and value.dtype != "string"}
     if not wanted:
         return False

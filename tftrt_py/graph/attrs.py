@@ -47,10 +47,6 @@ def shapes_attr(shapes: Iterable[Shape]) -> AttrValue:
     return AttrValue(list={"shape": [shape_to_proto(shape) for shape in shapes]})
 
 
-def strings_attr(strings: Iterable[bytes]) -> AttrValue:
-    return AttrValue(list={"s": list(strings)})
-
-
 def function_attr(name: str) -> AttrValue:
     return AttrValue(func={"name": name})
 

@@ -211,9 +211,7 @@ class Graph:
     def walk(self) -> Iterator[Graph]:
         """This graph and every body inside it."""
         yield self
-        for node in self:
-            for body in node.bodies.values():
-                yield from body.walk()
+        yield from inner_graphs(self)
 
     def fresh_name(self, wanted: str) -> str:
         """Never a name that the graph once had: an output may still be known by it."""
@@ -365,6 +363,21 @@ class Graph:
                 raise RuntimeError(f"{node} is an input or target but is not in the graph.")
 
 
+def inner_graphs(nodes: Iterable[Node]) -> Iterator[Graph]:
+    """The bodies of these nodes, at any depth."""
+    for node in nodes:
+        for body in node.bodies.values():
+            yield from body.walk()
+
+
+def with_inner_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Each node, followed by the nodes of its bodies."""
+    for node in nodes:
+        yield node
+        for graph in inner_graphs([node]):
+            yield from graph
+
+
 def forward_predecessors(node: Node) -> list[Node]:
     if node.op in ops.MERGES:
         return [other for other in node.predecessors if other.op not in ops.NEXT_ITERATIONS]
@@ -383,6 +396,15 @@ def ancestors(roots: Iterable[Node], stop_at: Iterable[Value] = ()) -> dict[Node
                 seen[other] = None
                 pending.append(other)
     return seen
+
+
+def descendants(graph: Graph, roots: Iterable[Node]) -> set[Node]:
+    """The roots and the nodes after them in the graph's order that need them."""
+    found = set(roots)
+    for node in graph.order() if found else ():
+        if not found.isdisjoint(node.predecessors):
+            found.add(node)
+    return found
 
 
 def recorded_shape(value: Value) -> Shape:

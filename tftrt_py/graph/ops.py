@@ -31,6 +31,7 @@ VARIABLE_READS = frozenset(
 CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 
 ENGINE = "TRTEngineOpV2"
+LEGACY_ENGINE = "TRTEngineOp"  # TF-TRT's own.
 WEIGHTS = "TRTWeightsV2"
 LOAD_PACK = "TRTLoadPackV2"
 

@@ -82,7 +82,7 @@ def freeze_variable(graph: Graph, variable: Value, constant: Constant) -> None:
             elif user is not graph.sink:
                 results = _read(graph, user, tensor, constant)
                 finish = results[0].producer if results else graph.add(user.name, "NoOp")
-                finish.run_after(other for other in user.control_inputs)
+                finish.run_after(user.control_inputs)
                 graph.replace_node(user, results, [finish])
 
 

@@ -15,7 +15,7 @@ from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
 from tftrt_py.graph.frames import ALWAYS, context_of, contexts
 from tftrt_py.graph.graphdef import collector_paused, read_graph, split_name
-from tftrt_py.graph.ir import Graph, Node, forward_predecessors
+from tftrt_py.graph.ir import Graph, Node, forward_predecessors, with_inner_nodes
 from tftrt_py.options import Options, suggest
 from tftrt_py.segment import CycleError, Problem, find_groups, merge_independent
 
@@ -29,12 +29,7 @@ def counts(node: Node) -> bool:
 
 def counted_nodes(nodes: Iterable[Node]) -> list[Node]:
     """Those that count, with the nodes of their bodies."""
-    return [
-        inner
-        for node in nodes
-        for inner in (node, *(n for body in node.bodies.values() for graph in body.walk() for n in graph))
-        if counts(inner)
-    ]
+    return [node for node in with_inner_nodes(nodes) if counts(node)]
 
 
 def matching(patterns: Sequence[str], names: Iterable[str], option: str) -> set[str]:
@@ -82,7 +77,7 @@ class Grouper:
     """Groups never cross a frame, a branch, a device or a label, and never make a cycle."""
 
     def __init__(self, graph: Graph, joins_checks: bool = False) -> None:
-        """With `joins_checks`, waiting for a check counts as reading it, so the check can join a group."""
+        """With `joins_checks`, waiting for a node counts as reading it, so that a check can join a group."""
         self._graph = graph
         self._nodes = list(graph)
         self._ids = ids = {node: index for index, node in enumerate(self._nodes)}

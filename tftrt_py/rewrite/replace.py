@@ -19,7 +19,7 @@ from tftrt_py.passes.inline import splice
 from tftrt_py.rewrite.extract import boundary_of, extract
 from tftrt_py.rewrite.grouping import device_of
 from tftrt_py.runtime.graphs import INLINE_BYTES
-from tftrt_py.runtime.pack import Blobs, read_blob
+from tftrt_py.runtime.pack import Blobs, read_array
 
 # Stores a weight, and returns the digest under which the weights op finds it.
 StoreWeight = Callable[[Constant], str]
@@ -150,7 +150,7 @@ def stored_weights(blobs: Blobs) -> StoredWeights:
     @functools.cache
     def constant(digest: str, dtype: str, shape: tuple[int, ...]) -> Constant:
         def load() -> np.ndarray:
-            return np.frombuffer(read_blob(blobs, digest), numpy_dtype(dtype)).reshape(shape)
+            return read_array(blobs, digest, numpy_dtype(dtype), shape)
 
         return Constant(dtype, shape, load)
 

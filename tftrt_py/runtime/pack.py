@@ -54,6 +54,11 @@ def read_blob(blobs: Blobs, digest: str) -> memoryview:
         raise DamagedPack(f"Blob {digest!r} is missing. Convert the original model again.") from None
 
 
+def read_array(blobs: Blobs, digest: str, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
+    """A blob as a tensor, without a copy."""
+    return np.frombuffer(read_blob(blobs, digest), dtype).reshape(shape)
+
+
 def write_pack(file: BinaryIO, engines: Sequence[EngineRecord], blobs: Iterable[tuple[str, Buffer]]) -> str:
     """Writes a pack with each blob once, and returns the digest that names it."""
     unique = dict(blobs)

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tftrt_py.errors import Fallback, TftrtError
 from tftrt_py.graph import ops
 from tftrt_py.graph.types import dtype_enum
-from tftrt_py.runtime.pack import Blobs, DamagedPack, Pack, read_blob
+from tftrt_py.runtime.pack import Blobs, DamagedPack, Pack, read_array
 from tftrt_py.runtime.stats import record_call, record_fallback
 from tftrt_py.tf import registry
 from tftrt_py.tf.c_api import Attributes
@@ -117,7 +117,7 @@ class _WeightsKernel:
                         "tables_initializer() if it was loaded into a tf.Graph. When you save a converted model "
                         "again, keep the whole loaded object."
                     )
-                array = np.frombuffer(read_blob(blobs, digest), dtype).reshape(shape)
+                array = read_array(blobs, digest, dtype, shape)
                 tensor = _weights[key] = Tensor(enum, array)
             tensors.append(tensor)
         return tensors

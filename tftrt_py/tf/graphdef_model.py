@@ -14,7 +14,7 @@ from tftrt_py.errors import InvalidModel, InvalidOption
 from tftrt_py.graph import ops
 from tftrt_py.graph.frames import ALWAYS, context_of, contexts
 from tftrt_py.graph.graphdef import fetchable_outputs, find_node, find_value, keep_fetchable, read_graph
-from tftrt_py.graph.ir import Graph, Node, Value, ancestors
+from tftrt_py.graph.ir import Graph, Node, Value, ancestors, descendants
 from tftrt_py.graph.library import Library
 from tftrt_py.graph.types import HANDLE_DTYPES
 from tftrt_py.options import Options
@@ -81,10 +81,7 @@ def _table_initializers(graph: Graph) -> list[str]:
 
 def _setup_ops(graph: Graph) -> list[str]:
     """Ops such as "init", which callers run by name before they feed anything."""
-    needs_feed: set[Node] = set()
-    for node in graph.order():
-        if node.op == "Placeholder" or not needs_feed.isdisjoint(node.predecessors):
-            needs_feed.add(node)
+    needs_feed = descendants(graph, (node for node in graph if node.op == "Placeholder"))
     return [node.name for node in graph if not node.outputs and _is_sink(node) and node not in needs_feed]
 
 

@@ -72,7 +72,7 @@ def recover_legacy_segments(graph_def: GraphDef) -> bool:
     renamed: dict[str, str] = {}
     for node in all_nodes(graph_def):
         old = {key: node.attr[key] for key in node.attr}
-        if node.op == "TRTEngineOp":
+        if node.op == ops.LEGACY_ENGINE:
             name = old["segment_func"].func.name if "segment_func" in old else ""
             name = name or (old["segment_funcdef_name"].s.decode() if "segment_funcdef_name" in old else "")
             if name not in functions:

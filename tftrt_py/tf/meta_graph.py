@@ -40,7 +40,7 @@ def choose_meta_graph(saved_model: SavedModel, tags: Sequence[str]) -> MetaGraph
 
 
 def require_one_converted_meta_graph(saved_model: SavedModel) -> None:
-    engines = (ops.ENGINE, "TRTEngineOp")
+    engines = (ops.ENGINE, ops.LEGACY_ENGINE)
     converted = [
         ",".join(meta.meta_info_def.tags)
         for meta in saved_model.meta_graphs

@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tftrt_py.graph import ops
 from tftrt_py.graph.graphdef import fetched, find_node, keep_fetchable, split_name
-from tftrt_py.graph.ir import Node, Value, ancestors
+from tftrt_py.graph.ir import Node, Value, ancestors, descendants
 from tftrt_py.graph.types import HANDLE_DTYPES, Constant, shape_fits
 from tftrt_py.passes.freeze import freeze_variable, is_only_read
 from tftrt_py.passes.simplify import prune
@@ -142,10 +142,7 @@ class Variables:
     def _keep_other_variables(self, frozen: set[Node]) -> None:
         """TensorFlow 1 lists its variables, with their initializers, in collections."""
         graph = self._top_level.graph
-        tainted = set(frozen)
-        for node in graph.order() if frozen else ():
-            if not tainted.isdisjoint(node.predecessors):
-                tainted.add(node)
+        tainted = descendants(graph, frozen)
 
         def edit(variable: VariableDef) -> bool:
             node = graph.find(split_name(variable.variable_name)[0])

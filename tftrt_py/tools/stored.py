@@ -9,6 +9,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tftrt_py.api import PathLike
 from tftrt_py.errors import InvalidModel
+from tftrt_py.graph import ops
 from tftrt_py.runtime.pack import BlobSet, Pack
 from tftrt_py.tf.engine_op import ENGINE_SUFFIX, WEIGHTS_SUFFIX, register
 from tftrt_py.tf.files import absolute, locate, read_graph_def, read_saved_model
@@ -45,7 +46,7 @@ class StoredModel:
 
     @property
     def has_legacy_engines(self) -> bool:
-        return any(node.op == "TRTEngineOp" for node in all_nodes(self.graph_def))
+        return any(node.op == ops.LEGACY_ENGINE for node in all_nodes(self.graph_def))
 
     def why_no_engines(self) -> str:
         if self.has_legacy_engines:

@@ -18,7 +18,7 @@ from tftrt_py.conversion.samples import Sample
 from tftrt_py.conversion.trial import run_converted
 from tftrt_py.errors import BuildError, InvalidOption
 from tftrt_py.graph import ops
-from tftrt_py.graph.ir import Node
+from tftrt_py.graph.ir import Node, with_inner_nodes
 from tftrt_py.lowering.builder import source_of
 from tftrt_py.options import Options
 from tftrt_py.precision import DEFAULT_TOLERANCES, Backend
@@ -108,8 +108,7 @@ class Reducer:
 
     def _is_kept(self, node: Node) -> bool:
         """A loop or a branch is kept whole if a node in it is named."""
-        inner = (other for body in node.bodies.values() for graph in body.walk() for other in graph)
-        return any(identity_of(other) in self._kept for other in (node, *inner))
+        return any(identity_of(other) in self._kept for other in with_inner_nodes([node]))
 
     def _backends(self) -> list[Backend]:
         options = self._options
