@@ -19,6 +19,8 @@ OPSET = 20
 NAME_SEPARATOR = "|"
 _AS_FLOAT32 = "tftrt.as_float32"
 VALIDITY_OUTPUT = "valid"
+# Past either end of any axis. ONNX Runtime gives the largest int32 and int64 a meaning of their own.
+FAR = 2**31 - 2
 
 OnnxValue = ir.Value
 # An OnnxValue, or whatever object the rules of a variant type agree on.

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+CONTRIB = "com.microsoft"  # The domain of ONNX Runtime's own ops.
+
 
 def array_of(value: ir.Value | None) -> np.ndarray | None:
     """The contents of an initializer."""

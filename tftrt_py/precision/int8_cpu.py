@@ -10,10 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py._proto.engine_pb2 import TensorRange
-from tftrt_py.precision.edit import Editor, array_of, operand, sole_reader
+from tftrt_py.precision.edit import CONTRIB, Editor, array_of, operand, sole_reader
 from tftrt_py.precision.grids import Ranges, int8_layers, is_move, quantize_weights, unsigned_grid
 
-_CONTRIB = "com.microsoft"
 # These have a QLinear form in ONNX Runtime's own domain.
 _ARITHMETIC = {"Add", "Mul", "Sigmoid", "GlobalAveragePool"}
 _LARGEST_BIAS = 2**30
@@ -121,7 +120,7 @@ def quantize_for_cpu(model: ir.Model, kept: Collection[str], ranges: Ranges) -> 
         model.graph.remove(node, safe=True)
         for weight in weights:
             editor.release(weight)
-    model.opset_imports[_CONTRIB] = 1
+    model.opset_imports[CONTRIB] = 1
     editor.finish()
 
 
@@ -131,7 +130,7 @@ def _emit(editor: Editor, node: ir.Node, inputs: list[_Integers], grid: _Integer
         return _conv(editor, node, x, grid)
     if node.op_type in _ARITHMETIC:
         operands = [value for held in inputs for value in held[:3]]
-        return editor.before(node, f"{_CONTRIB}.QLinear{node.op_type}", *operands, grid.scale, grid.zero)
+        return editor.before(node, f"{CONTRIB}.QLinear{node.op_type}", *operands, grid.scale, grid.zero)
     rest = [node.inputs[1], x.zero, *node.inputs[3:]] if node.op_type == "Pad" else node.inputs[1:]
     return editor.before(node, node.op_type, x.tensor, *rest, **node.attributes)
 
@@ -162,4 +161,4 @@ def _matmul(editor: Editor, node: ir.Node, x: _Integers) -> ir.Value:
     steps, scales = quantize_weights(node, bool(x.bounds.step))
     weights = editor.constant(steps, ir.DataType.INT8), x.scale, editor.constant(scales.ravel()), x.zero
     zero = editor.constant(0, ir.DataType.INT8)
-    return editor.before(node, f"{_CONTRIB}.MatMulIntegerToFloat", x.tensor, *weights, zero)
+    return editor.before(node, f"{CONTRIB}.MatMulIntegerToFloat", x.tensor, *weights, zero)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -11,12 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
 from tftrt_py.runtime.graphs import split_weights
 from tftrt_py.runtime.output_shapes import shapes_depend_on_data
+from tftrt_py.runtime.reasons import OTHER_VALUES, Declined
+from tftrt_py.runtime.rows import largest_row_bytes
 from tftrt_py.runtime.runner import Allocate, remember
+from tftrt_py.runtime.tuning import tune
+from tftrt_py.runtime.tuning.tuner import Machine
 
 _FATAL_ONLY = 4
 _UNWANTED_FUSIONS = [
@@ -26,6 +32,7 @@ _UNWANTED_FUSIONS = [
 _NORM_FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2"]
 _BYTE_PRODUCTS = ("QLinearConv", "MatMulIntegerToFloat")
 _DIRECT_BYTES = 256 << 10  # Below this, copying an output costs less than binding it.
+_CACHED_BYTES = 10 << 20  # For each thread. A larger tensor leaves the cache before the next op reads it.
 
 
 class CpuEngine:
@@ -39,16 +46,21 @@ class CpuEngine:
     ) -> None:
         graph = model.graph
         self._input_names = [value.name for value in graph.inputs if not value.is_initializer()]
-        self._output_names = [value.name for value in graph.outputs]
         self._has_bfloat16 = any(v.dtype == ir.DataType.BFLOAT16 for v in (*graph.inputs, *graph.outputs))
         self._result_count = result_count
         self._shapes_repeat = not shapes_depend_on_data(graph)
         self._large_outputs: dict[tuple, dict[int, tuple[int, ...]]] = {}  # By input shapes.
+        threads = threads or usable_cores()
+        machine = Machine(threads or os.cpu_count() or 1, _channel_block())
+        row_bytes = largest_row_bytes(graph) if optimize else None
+        self._most_rows = row_bytes and max(1, _CACHED_BYTES * machine.threads // row_bytes)
+        self._is_guarded = optimize and tune(model, machine)
+        self._output_names = [value.name for value in graph.outputs]
         _name_dynamic_dimensions(graph)
         if _norms_cancel():
             _centre_before_norms(graph)
         serialized, weights = split_weights(model)
-        options = _session_options(threads or usable_cores())
+        options = _session_options(threads)
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if any(node.op_type in _BYTE_PRODUCTS for node in graph) and _byte_products_saturate():
@@ -68,6 +80,25 @@ class CpuEngine:
         self._run_options.log_severity_level = _FATAL_ONLY
 
     def run(self, inputs: Sequence[np.ndarray], allocate: Allocate | None = None) -> list[np.ndarray]:
+        if self._most_rows and len(inputs[0]) > self._most_rows and len(set(map(len, inputs))) == 1:
+            return self._run_in_parts(inputs, allocate, math.ceil(len(inputs[0]) / self._most_rows))
+        outputs = self._run_whole(inputs, allocate)
+        if self._is_guarded and not math.isfinite(outputs.pop()):
+            raise Declined(OTHER_VALUES)
+        return outputs
+
+    def _run_in_parts(self, inputs: Sequence[np.ndarray], allocate: Allocate | None, count: int) -> list[np.ndarray]:
+        rows = len(inputs[0])
+        outputs: list[np.ndarray] = []
+        for start, stop in itertools.pairwise(rows * part // count for part in range(count + 1)):
+            for index, y in enumerate(self.run([x[start:stop] for x in inputs])):
+                if not start:
+                    shape = (rows, *y.shape[1:])
+                    outputs.append(allocate(index, shape) if allocate else np.empty(shape, y.dtype))
+                outputs[index][start:stop] = y
+        return outputs
+
+    def _run_whole(self, inputs: Sequence[np.ndarray], allocate: Allocate | None) -> list[np.ndarray]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
         if self._has_bfloat16:  # Only binding by address takes a type that NumPy lacks.
             return self._run_into({}, feeds)
@@ -113,16 +144,30 @@ def _session_options(threads: int) -> Any:
     # that does not opt in, and so the user's own. Workers spin within a call and sleep between calls.
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.dynamic_block_base", "4")  # A late thread takes less of an op.
     return options
+
+
+def _probe(text: str, **feeds: np.ndarray) -> np.ndarray:
+    header = '<ir_version: 10, opset_import: ["" : 20, "com.microsoft.nchwc" : 1]>'
+    model = onnx.parser.parse_model(f"{header} probe {text}").SerializeToString()
+    return ort.InferenceSession(model, _session_options(1), ["CPUExecutionProvider"]).run(None, feeds)[0]
+
+
+@functools.cache
+def _channel_block() -> int:
+    text = "(float[1, 4, 1, 1] x) => (float[1, C, 1, 1] y) { y = com.microsoft.nchwc.ReorderInput(x) }"
+    try:
+        return _probe(text, x=np.zeros((1, 4, 1, 1), np.float32)).shape[1]
+    except Exception:  # The op exists only on processors for which there is such a layout.
+        return 0
 
 
 @functools.cache
 def _norms_cancel() -> bool:
     """Older versions take the variance as E[x^2] - E[x]^2, which is lost when the mean is large."""
-    text = "probe (float[1, 2] x, float[2] scale) => (float[1, 2] y) { y = LayerNormalization(x, scale) }"
-    model = ir.to_proto(ir.from_onnx_text(f'<ir_version: 10, opset_import: ["" : 20]> {text}'))
-    session = ort.InferenceSession(model.SerializeToString(), _session_options(1), ["CPUExecutionProvider"])
-    [y] = session.run(None, {"x": np.array([[9999.3, 10001.3]], np.float32), "scale": np.ones(2, np.float32)})
+    text = "(float[1, 2] x, float[2] scale) => (float[1, 2] y) { y = LayerNormalization(x, scale) }"
+    y = _probe(text, x=np.array([[9999.3, 10001.3]], np.float32), scale=np.ones(2, np.float32))
     return not np.allclose(y, [[-1, 1]], atol=1e-2)
 
 
@@ -144,9 +189,8 @@ def _centre_before_norms(graph: ir.Graph) -> None:
 @functools.cache
 def _byte_products_saturate() -> bool:
     """An x86 core without VNNI adds pairs of unsigned-by-signed products in 16 bits."""
-    text = "probe (uint8[8, 8] a, int8[8, 8] b) => (int32[8, 8] y) { y = MatMulInteger(a, b) }"
-    probe = CpuEngine(ir.from_onnx_text(f'<ir_version: 10, opset_import: ["" : 20]> {text}'), threads=1)
-    [sums] = probe.run([np.full((8, 8), 255, np.uint8), np.full((8, 8), 127, np.int8)])
+    text = "(uint8[8, 8] a, int8[8, 8] b) => (int32[8, 8] y) { y = MatMulInteger(a, b) }"
+    sums = _probe(text, a=np.full((8, 8), 255, np.uint8), b=np.full((8, 8), 127, np.int8))
     return bool((sums != 8 * 255 * 127).any())
 
 

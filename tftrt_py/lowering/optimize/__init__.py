@@ -9,6 +9,7 @@ from tftrt_py.lowering.optimize import (
     affine,
     attention,
     branches,
+    checks,
     dilation,
     gelu,
     hard_sigmoid,
@@ -26,6 +27,7 @@ _CLEAN = (
     redundancy.skip_copy,
     redundancy.skip_neutral,
     redundancy.skip_cast,
+    checks.skip_count,
     layout.merge_transposes,
     reshapes.merge_views,
     reshapes.keep_reduced_axes,
@@ -55,7 +57,7 @@ def optimize(model: ir.Model) -> None:
         prelu.fuse_prelu,
         prelu.fuse_selected_prelu,
         attention.add_mask,
-        redundancy.skip_repeated_check,
+        checks.skip_repeated_check,
     )
     g.sweep(*_CLEAN, *_LAYOUT)
     g.sweep(

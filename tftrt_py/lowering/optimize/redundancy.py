@@ -13,7 +13,6 @@ from tftrt_py.lowering.optimize.nodes import attr, operands, optional
 from tftrt_py.runtime.fold import evaluate
 
 _TYPE = ir.DataType
-_LINKS = "tftrt.links"
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "And": True, "Or": False}
 # The types that hold every value of another.
 _WIDER = {
@@ -123,19 +122,4 @@ def skip_cast(g: Editor, node: ir.Node) -> ir.Value | None:
         [source] = operands(inner)
         if source.dtype == target and x.dtype in _WIDER.get(source.dtype, ()):
             return source
-    return None
-
-
-@rewrites("And")
-def skip_repeated_check(g: Editor, node: ir.Node) -> ir.Value | None:
-    """The checks form one chain of Ands, and each layer of a model tends to add the same ones."""
-    chain, check = operands(node)
-    # Only a lone reader may take over the set, and add to it.
-    inherits = g.only_from(chain, "And") and _LINKS in chain.meta
-    links = chain.meta[_LINKS] if inherits else {chain}
-    if check in links:
-        return chain
-    links.add(check)
-    chain.meta.pop(_LINKS, None)
-    node.outputs[0].meta[_LINKS] = links
     return None

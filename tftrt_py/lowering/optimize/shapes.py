@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from tftrt_py.lowering.builder import FAR
 from tftrt_py.lowering.optimize import nodes
 from tftrt_py.lowering.optimize.facts import Facts
 from tftrt_py.lowering.optimize.nodes import attr, operands, optional
@@ -110,16 +111,18 @@ def _slice(facts: Facts, node: ir.Node, x: Sizes) -> Sizes | None:
     axes = sliced_axes(facts, node, len(x))
     if axes is None:
         return tuple(fresh() for _ in x)
-    starts, ends = facts.integers(node.inputs[1]), facts.integers(node.inputs[2])
+    starts, ends = facts.integers(node.inputs[1]), facts.entries(operands(node)[2])
     steps = [1] * len(axes) if optional(node, 4) is None else facts.integers(node.inputs[4])
     sizes = list(x)
     for i, axis in enumerate(axes):
-        size = x[axis]
-        if starts and ends and steps and steps[i] > 0 and isinstance(size, int):
-            sizes[axis] = len(range(size)[starts[i] : ends[i] : steps[i]])
-        else:
-            sizes[axis] = fresh()
+        sizes[axis] = _sliced_size(x[axis], starts[i], ends[i], steps[i]) if starts and ends and steps else fresh()
     return tuple(sizes)
+
+
+def _sliced_size(size: Size, start: int, end: Size | None, step: int) -> Size:
+    if (start, end, step) in ((0, size, 1), (0, FAR, 1), (-1, -FAR, -1)):
+        return size
+    return len(range(size)[start:end:step]) if isinstance(size, int) and isinstance(end, int) and step > 0 else fresh()
 
 
 def _pad(facts: Facts, node: ir.Node, x: Sizes) -> Sizes | None:
@@ -205,6 +208,7 @@ _SHAPES: dict[str, Callable[[Facts, ir.Node, Sizes], Sizes | None]] = {
         _same,
     ),
     **dict.fromkeys(["Resize", "DepthToSpace", "SpaceToDepth", "GatherElements", "Split"], _same_rank),
+    **dict.fromkeys(["LSTM", "GRU"], lambda facts, node, x: (x[0], 1, x[1], attr(node, "hidden_size"))),
     "Concat": _concat,
     "Expand": _expand,
     "Gather": _gather,

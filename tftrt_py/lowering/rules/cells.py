@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tftrt_py.graph.ir import Value
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import Builder, OnnxValue, describe
 from tftrt_py.lowering.registry import dims
 from tftrt_py.lowering.rules.arithmetic import apply, unsqueeze
 from tftrt_py.lowering.rules.cell_patterns import Cell, Linear, Term, find_cell, selection
@@ -107,9 +107,10 @@ def _run(steps: Steps, cell: Cell, x: OnnxValue) -> list[OnnxValue]:
     from_input, from_state = zip(*cell.gates, strict=True)
     biases = unsqueeze(b, b.op("Concat", *map(bias, from_input + from_state), axis=0), [0])
     starts = [unsqueeze(b, b.value(steps.plan.node.inputs[index]), [0]) for index in cell.states]
-    # ONNX Runtime's gates turn a NaN into a number.
-    for operand in (x, *starts, *b.values(w for w in cell.weights if not w.is_constant)):
-        b.require(is_finite(b, operand))
+    # ONNX Runtime's gates turn a NaN into a number. A sum is finite only if each of its terms is.
+    operands = (x, *starts, *b.values(w for w in cell.weights if not w.is_constant))
+    sums = (b.op("ReduceSum", operand, keepdims=0) for operand in operands)
+    b.require(describe(is_finite(b, functools.reduce(functools.partial(b.op, "Add"), sums)), "bool", ()))
     states, *finals = b.ops(
         cell.op,
         *(x, matrix(from_input), matrix(from_state), biases, None, *starts),

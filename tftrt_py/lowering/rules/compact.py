@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import FAR, Builder, OnnxValue
 from tftrt_py.lowering.registry import TENSORS, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.join import joined
 from tftrt_py.lowering.rules.scatter import inverted
 from tftrt_py.lowering.rules.shape import reshaped, squeezed
-from tftrt_py.lowering.rules.slice import FAR, Cut, sliced, taken
+from tftrt_py.lowering.rules.slice import Cut, sliced, taken
 from tftrt_py.lowering.rules.symbolic import Expr, Operand
 
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tftrt_py.graph.ir import Node
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import FAR, Builder, OnnxValue
 from tftrt_py.lowering.registry import dims, lowers, rank
 from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.fill import expanded
 from tftrt_py.lowering.rules.join import joined
 from tftrt_py.lowering.rules.shape import squeezed, transposed
-from tftrt_py.lowering.rules.slice import FAR, Cut, sliced
+from tftrt_py.lowering.rules.slice import Cut, sliced
 from tftrt_py.lowering.rules.symbolic import Expr
 from tftrt_py.lowering.rules.unary import is_finite
 

@@ -67,12 +67,12 @@ class Steps:
         lower_nodes(b, plan.fixed_nodes(plan.condition))
         count = compute(b, "Min", *map(self._steps_within, plan.bounds))
         lengths = [b.value(read.inputs[0]).length for read in reads] + self._written_lengths()
-        if any(is_same(count, length) for length in lengths):
-            return count
+        others = [length for length in lengths if not is_same(count, length)]
         # No more steps than slots can succeed, and a wild count must not size a tensor.
-        for length in lengths:
+        for length in others:
             require_ascending(b, count, length)
-        return compute(b, "Max", compute(b, "Min", count, *lengths), 0)
+        count = compute(b, "Min", count, *others)
+        return count if len(others) < len(lengths) else compute(b, "Max", count, 0)
 
     def _written_lengths(self) -> list[Count]:
         """Of the lists of fixed size in which each step fills another slot."""
@@ -103,14 +103,19 @@ class Steps:
         items = b.value(read.inputs[0])
         with blaming(read):
             rows = read_slots(b, read, items, read.inputs[2])
-        if not self._covers(counter, count, items):
+        if not self._ascends_from_zero(counter):
             slots = checked_slots(b, self._counter_after(b, counter, positions(b, count)), items.length)
             rows = b.op("Gather", rows, slots)
+        elif not is_same(count, items.length):
+            rows = _first_rows(b, rows, count)
         return b.cast(rows, read.outputs[0].dtype)
+
+    def _ascends_from_zero(self, counter: int) -> bool:
+        return self.plan.counters[counter] > 0 and is_same(self._starts[counter], 0)
 
     def _covers(self, counter: int, count: Count, items: TensorList) -> bool:
         """Whether the counter surely visits every slot, first to last."""
-        return self.plan.counters[counter] > 0 and is_same(self._starts[counter], 0) and is_same(count, items.length)
+        return self._ascends_from_zero(counter) and is_same(count, items.length)
 
     def project_sequences(self) -> None:
         """Multiplies all steps by fixed weights at once, which is far faster than one step at a time."""
@@ -182,7 +187,7 @@ class Steps:
             return take_rows(b, items, element, rows, count, sources)
         end = compute(b, "Add", first, count)
         if grows(write) and is_same(first, 0) and is_same(items.length, 0):
-            return TensorList(count, b.op("Slice", rows, b.int64s([0]), scalars.as_vector(b, count), b.int64s([0])))
+            return TensorList(count, _first_rows(b, rows, count))
         if grows(write):
             items = resized(b, items, compute(b, "Max", items.length, end))
         require_ascending(b, 0, first)
@@ -190,3 +195,7 @@ class Steps:
         return take_rows(
             b, items, element, rows, count, tensor(b, compute(b, "Sub", positions(b, items.length), first))
         )
+
+
+def _first_rows(b: Builder, rows: OnnxValue, count: Count) -> OnnxValue:
+    return b.op("Slice", rows, b.int64s([0]), scalars.as_vector(b, count), b.int64s([0]))

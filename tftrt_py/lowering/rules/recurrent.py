@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
 from tftrt_py.graph.types import Shape, shape_fits
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import FAR, Builder, OnnxValue
 from tftrt_py.lowering.nested import Part, finish
 from tftrt_py.lowering.registry import dims, lowers, rank
 from tftrt_py.lowering.rules.arithmetic import (
@@ -19,7 +19,7 @@ from tftrt_py.lowering.rules.arithmetic import (
     require_same_size,
     unsqueeze,
 )
-from tftrt_py.lowering.rules.slice import FAR, Cut, sliced
+from tftrt_py.lowering.rules.slice import Cut, sliced
 from tftrt_py.lowering.scalars import count_of, positions, require_ascending, size_at, tensor
 
 # Where the cell state and the hidden state are among the results of an LSTM op.

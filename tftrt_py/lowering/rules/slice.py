@@ -9,15 +9,12 @@ import numpy as np
 
 from tftrt_py.errors import Unsupported
 from tftrt_py.graph.ir import Node, Value
-from tftrt_py.lowering.builder import Builder, OnnxValue
+from tftrt_py.lowering.builder import FAR, Builder, OnnxValue
 from tftrt_py.lowering.registry import TENSORS, dims, lowers, rank, require_constant
 from tftrt_py.lowering.rules import symbolic as sym
 from tftrt_py.lowering.rules.arithmetic import unsqueeze
 from tftrt_py.lowering.rules.shape import squeezed, transposed
 from tftrt_py.lowering.rules.symbolic import Operand
-
-# Past either end of any axis. ONNX Runtime gives the largest int32 and int64 a meaning of their own.
-FAR = 2**31 - 2
 
 
 class Cut(NamedTuple):
