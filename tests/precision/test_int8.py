@@ -50,6 +50,7 @@ CASES = [
     Case("transposed", lambda x: tf.nn.conv2d_transpose(conv(x), KERNEL, [2, 16, 16, 8], 2), IMAGES),
     Case("uneven_channels", lambda x: conv(x, KERNEL * np.float32([1, 0, 1e-12, 1, 1, 1, 1, 1])), IMAGES),
     Case("one_dimension", lambda x: tf.nn.conv1d(x, KERNEL[0], 1, "SAME"), Input((2, 9, 8), dynamic_axes=(0,))),
+    Case("product_of_a_product", lambda x: x @ W @ W.T, [3, 5, 8]),
     Case("shared_weights", lambda x: tf.tanh(x @ W) @ W, [3, 5, 8]),
 ]
 
@@ -61,6 +62,31 @@ def test_both_placements_are_near_tensorflow_and_tensorrt_builds(case):
         for got, want in zip(derived.run(backend, feeds), case.run_tensorflow(feeds), strict=True):
             assert 1e-4 < l2_error(got, want) < 0.03
     derived.build()
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_scaling_rows_is_near_tensorflow(case):
+    derived, feeds = calibrated(case, cpu_scales_rows=True), case.feeds()
+    for got, want in zip(derived.run("cpu", feeds), case.run_tensorflow(feeds), strict=True):
+        assert 1e-4 < l2_error(got, want) < 0.03
+
+
+@pytest.mark.parametrize("width", [7, 24, 96])
+def test_each_row_is_right_at_any_size_and_whatever_its_neighbours(width):
+    matrix = random(width, 16)
+    derived = calibrated(Case("dense", lambda x: x @ matrix, [2, 5, width]), cpu_scales_rows=True)
+    x = random(1, 4, width) * np.float32([[0], [1e-6], [1], [1e6]])
+    [y] = derived.run("cpu", [x])
+    assert not y[0, 0].any() and all(1e-4 < l2_error(y[0, n], x[0, n] @ matrix) < 0.03 for n in (1, 2, 3))
+    np.testing.assert_array_equal(derived.run("cpu", [x[:, 2:3]])[0], y[:, 2:3])
+
+
+def test_a_layer_can_stay_in_fp32_on_one_backend():
+    record, blobs = RESIDUAL.record(dynamic=True)
+    layers = [node.name for node in Derived(record, blobs).model("cpu").graph if node.op_type in ("Conv", "MatMul")]
+    for field, plain, low in (("cpu_fp32_nodes", "cpu", "tensorrt"), ("tensorrt_fp32_nodes", "tensorrt", "cpu")):
+        derived = calibrated(RESIDUAL, **{field: layers})
+        assert "QuantizeLinear" in set(op_types(derived.model(low))) - set(op_types(derived.model(plain)))
 
 
 def test_the_cpu_stays_in_integers_from_the_first_layer_to_the_last():

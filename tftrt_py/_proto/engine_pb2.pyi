@@ -118,16 +118,22 @@ class Plan(_message.Message):
     def __init__(self, digest: _Optional[str] = ..., size: _Optional[int] = ..., flavour: _Optional[str] = ..., tensorrt_version: _Optional[str] = ..., compute_capabilities: _Optional[_Iterable[str]] = ..., gpu_name: _Optional[str] = ..., profiles: _Optional[_Iterable[_Union[Profile, _Mapping]]] = ...) -> None: ...
 
 class PrecisionRecipe(_message.Message):
-    __slots__ = ("precision", "fp32_nodes", "ranges", "tolerance")
+    __slots__ = ("precision", "fp32_nodes", "ranges", "tolerance", "cpu_fp32_nodes", "tensorrt_fp32_nodes", "cpu_scales_rows")
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     FP32_NODES_FIELD_NUMBER: _ClassVar[int]
     RANGES_FIELD_NUMBER: _ClassVar[int]
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    CPU_FP32_NODES_FIELD_NUMBER: _ClassVar[int]
+    TENSORRT_FP32_NODES_FIELD_NUMBER: _ClassVar[int]
+    CPU_SCALES_ROWS_FIELD_NUMBER: _ClassVar[int]
     precision: str
     fp32_nodes: _containers.RepeatedScalarFieldContainer[str]
     ranges: _containers.RepeatedCompositeFieldContainer[TensorRange]
     tolerance: float
-    def __init__(self, precision: _Optional[str] = ..., fp32_nodes: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[TensorRange, _Mapping]]] = ..., tolerance: _Optional[float] = ...) -> None: ...
+    cpu_fp32_nodes: _containers.RepeatedScalarFieldContainer[str]
+    tensorrt_fp32_nodes: _containers.RepeatedScalarFieldContainer[str]
+    cpu_scales_rows: bool
+    def __init__(self, precision: _Optional[str] = ..., fp32_nodes: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[TensorRange, _Mapping]]] = ..., tolerance: _Optional[float] = ..., cpu_fp32_nodes: _Optional[_Iterable[str]] = ..., tensorrt_fp32_nodes: _Optional[_Iterable[str]] = ..., cpu_scales_rows: bool = ...) -> None: ...
 
 class TensorRange(_message.Message):
     __slots__ = ("name", "low", "high", "step", "unrounded", "shifts")

@@ -25,12 +25,13 @@ DEFAULT_TOLERANCES = {"fp16": 0.01, "bf16": 0.04, "int8": 0.025}
 
 def derive(model: ir.Model, recipe: PrecisionRecipe, backend: Backend) -> None:
     """Edits a model whose weights are folded. Its inputs and outputs keep their names and types."""
-    kept, simulate = set(recipe.fp32_nodes), backend == "simulation"
+    kept = {*recipe.fp32_nodes, *(recipe.cpu_fp32_nodes if backend == "cpu" else recipe.tensorrt_fp32_nodes)}
+    simulate = backend == "simulation"
     if recipe.precision == "int8":
         ranges: Ranges = {entry.name: entry for entry in recipe.ranges}
         prepare_for_int8(model, kept, ranges)
         if backend == "cpu":
-            quantize_for_cpu(model, kept, ranges)
+            quantize_for_cpu(model, kept, ranges, recipe.cpu_scales_rows)
         else:
             quantize_for_tensorrt(model, kept, ranges, simulate)
     elif recipe.precision in HALF_TYPES and backend != "cpu":

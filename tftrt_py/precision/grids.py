@@ -14,7 +14,7 @@ Ranges = Mapping[str | None, TensorRange]  # By tensor name.
 
 _CHANNEL_AXES = {"Conv": 0, "ConvTranspose": 1, "MatMul": 1}
 _MOVES = {"Flatten", "MaxPool", "Pad", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
-_SMALLEST_SCALE = 1e-15  # The product of two is still a normal float.
+SMALLEST_SCALE = 1e-15  # The product of two is still a normal float.
 _OFF_GRID = 1e-3
 
 
@@ -55,12 +55,12 @@ def signed_scale(bounds: TensorRange) -> float:
     largest = max(-bounds.low, bounds.high)
     if bounds.step and largest < 128.5 * bounds.step and bounds.high < 127.5 * bounds.step:
         return bounds.step
-    return max(largest / 127, _SMALLEST_SCALE)
+    return max(largest / 127, SMALLEST_SCALE)
 
 
 def unsigned_grid(bounds: TensorRange) -> tuple[float, int]:
     """The scale and the zero point."""
-    scale = bounds.step or max((bounds.high - bounds.low) / 255, _SMALLEST_SCALE)
+    scale = bounds.step or max((bounds.high - bounds.low) / 255, SMALLEST_SCALE)
     return scale, min(255, round(-bounds.low / scale))
 
 
@@ -83,7 +83,7 @@ def quantize_weights(
     largest = np.maximum(weights.max(others, keepdims=True), -weights.min(others, keepdims=True))
     scales = _trained_scales(weights, largest, others) if trained else largest / 127
     floor = np.reshape(least_scale, scales.shape) if np.ndim(least_scale) else least_scale
-    scales = np.maximum(scales, np.maximum(floor, _SMALLEST_SCALE)).astype(np.float32)
+    scales = np.maximum(scales, np.maximum(floor, SMALLEST_SCALE)).astype(np.float32)
     steps = weights / scales
     return np.rint(steps, out=steps).astype(np.int8), scales
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from tftrt_py._proto.engine_pb2 import TensorRange
 from tftrt_py.precision.edit import CONTRIB, Editor, array_of, operand, sole_reader
 from tftrt_py.precision.grids import Ranges, int8_layers, is_move, quantize_weights, unsigned_grid
+from tftrt_py.precision.int8_rows import Rows, multiply_rows, quantize_rows
 
 # These have a QLinear form in ONNX Runtime's own domain.
 _ARITHMETIC = {"Add", "Mul", "Sigmoid", "GlobalAveragePool"}
@@ -86,11 +87,13 @@ class _Integers(NamedTuple):
     bounds: TensorRange
 
 
-def quantize_for_cpu(model: ir.Model, kept: Collection[str], ranges: Ranges) -> None:
+def quantize_for_cpu(model: ir.Model, kept: Collection[str], ranges: Ranges, by_row: bool) -> None:
     editor, sites = Editor(model), cpu_sites(model.graph, kept, lambda value: value.name in ranges)
     # Looked up first, since a graph output's name moves to the value that replaces it.
     known = {x: ranges[x.name] for s in sites.values() for x in (*s.inputs, s.result) if x and x.name in ranges}
     held: dict[ir.Value, _Integers] = {}
+    rows: dict[ir.Value, Rows] = {}
+    successors: dict[ir.Value, ir.Value] = {}  # Of the products that are already replaced.
 
     def grid_of(value: ir.Value) -> _Integers:
         scale, zero = unsigned_grid(known[value])
@@ -99,14 +102,26 @@ def quantize_for_cpu(model: ir.Model, kept: Collection[str], ranges: Ranges) -> 
     def integers(value: ir.Value) -> _Integers:
         if value not in held:
             grid = grid_of(value)
-            held[value] = grid._replace(tensor=editor.apply("QuantizeLinear", value, grid.scale, grid.zero))
+            held[value] = grid._replace(
+                tensor=editor.apply("QuantizeLinear", successors.get(value, value), grid.scale, grid.zero)
+            )
         return held[value]
 
+    def product(node: ir.Node, x: ir.Value) -> ir.Value:
+        if not by_row or x in held or known[x].step:
+            return _matmul(editor, node, integers(x))
+        if x not in rows:
+            rows[x] = quantize_rows(editor, node)
+        return multiply_rows(editor, node, rows[x])
+
     for node, site in sites.items():
-        inputs = list(map(integers, site.inputs))
         if site.result is None:
-            editor.replace(node.outputs[0], _matmul(editor, node, inputs[0]))
+            [old] = node.outputs
+            new = successors[old] = product(node, site.inputs[0])
+            new.type, new.shape = old.type, old.shape
+            editor.replace(old, new)
         else:
+            inputs = list(map(integers, site.inputs))
             grid = inputs[0] if is_move(node) else grid_of(site.result)
             tensor = _clamp(editor, _emit(editor, node, inputs, grid), grid.bounds, site.clamp)
             held[site.result] = grid._replace(tensor=tensor)

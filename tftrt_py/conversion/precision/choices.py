@@ -11,10 +11,11 @@ import onnx_ir as ir
 from tftrt_py._proto.engine_pb2 import PrecisionRecipe, TensorRange
 from tftrt_py.conversion.engines import Draft
 from tftrt_py.conversion.precision.calibration import ChannelPeaks, Extremes, Histograms, magnitude
+from tftrt_py.conversion.precision.payoff import unprofitable
 from tftrt_py.conversion.precision.trained import trained_ranges
 from tftrt_py.graph.ir import Node
 from tftrt_py.lowering.builder import source_of
-from tftrt_py.precision import prepare_for_int8
+from tftrt_py.precision import Backend, prepare_for_int8
 from tftrt_py.precision.edit import operand, walk
 from tftrt_py.precision.grids import int8_layers, origins
 from tftrt_py.precision.half_choice import HALF_TYPES, choose_half
@@ -36,6 +37,8 @@ class Choices:
         self.draft, self._blobs, self._precision = draft, blobs, precision
         self.has_flag = draft.record.has_validity_flag
         self.kept: dict[str, str] = {}  # The ONNX nodes that stay in fp32, and why.
+        self.kept_on: dict[Backend, dict[str, str]] = {"cpu": {}, "simulation": {}}  # More, on one backend only.
+        self.scales_rows = False
         self.ranges: dict[str | None, TensorRange] = {}
         if precision == "int8":
             self.ranges = trained_ranges(draft.segment.graph, self.model.graph)
@@ -51,6 +54,9 @@ class Choices:
         return PrecisionRecipe(
             precision=self._precision,
             fp32_nodes=sorted({*self.kept, *also_kept}),
+            cpu_fp32_nodes=sorted(self.kept_on["cpu"]),
+            tensorrt_fp32_nodes=sorted(self.kept_on["simulation"]),
+            cpu_scales_rows=self.scales_rows,
             ranges=sorted(self.ranges.values(), key=lambda bounds: bounds.name),
         )
 
@@ -67,6 +73,19 @@ class Choices:
             return self._precision != "int8" or x.name in self.ranges or smoothed_name(x) in self.ranges
 
         return [str(n.name) for n in self.candidates() if is_ready(operand(n))]
+
+    def multiplies_sequences(self) -> bool:
+        """Whether a product's input has a dynamic length, and so positions that no sample may have had."""
+        inputs = (operand(layer) for layer in self.candidates() if layer.op_type == "MatMul")
+        return any(not isinstance(size, int) for x in inputs for size in list(x.shape or ())[1:])
+
+    def slower_on_cpu(self, raised: Collection[str]) -> list[str]:
+        """The layers that would lose time in int8 there, once these others are in fp32."""
+        if any(bounds.step for bounds in self.ranges.values()):
+            return []  # In fp32 they would run their fake-quant ops too.
+        graph = self.model.graph
+        sites = cpu_sites(graph, {*self.kept, *raised}, lambda value: value.name in self.ranges)
+        return [str(layer.name) for layer in unprofitable(int8_layers(graph), sites)]
 
     def keep_layers(self, reason: str, but: Collection[str] = ()) -> None:
         self.kept.update((str(layer.name), reason) for layer in self.candidates() if layer.name not in but)

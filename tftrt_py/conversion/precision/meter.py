@@ -77,7 +77,7 @@ class Meter:
     def measure(self, backend: Backend, low: Collection[Layer], samples: Sequence[int] | None = None) -> Measurement:
         """With only these layers in the low type, on these of the checked samples or else on all."""
         chosen = tuple(self.samples if samples is None else samples)
-        key = (backend if low else None, frozenset(low), chosen)
+        key = (self._variant(backend) if low else None, frozenset(low), chosen)
         if key not in self._known:
             found = self._run(backend, set(low), chosen)
             gc.collect(0)  # A conversion pauses the collector, and each trial leaves cyclic graphs behind.
@@ -85,6 +85,9 @@ class Meter:
                 found.errors = dict.fromkeys(self._outputs, math.inf)
             self._known[key] = found
         return self._known[key]
+
+    def _variant(self, backend: Backend) -> Hashable:
+        return backend, backend == "cpu" and tuple(engine.scales_rows for engine in self._engines)
 
     def _run(self, backend: Backend, low: set[Layer], chosen: Sequence[int]) -> Measurement:
         checker, samples = self._checker, [self._checker.samples[index] for index in chosen]
@@ -109,7 +112,7 @@ class Meter:
 
     def _runner(self, number: int, backend: Backend, raised: list[str]) -> TrialRunner:
         """Each engine keeps its last one, since most trials change few engines."""
-        key, engine = (backend, tuple(raised)), self._engines[number]
+        key, engine = (self._variant(backend), tuple(raised)), self._engines[number]
         if number not in self._runners or self._runners[number][0] != key:
             self._runners.pop(number, None)
             model = engine.model.clone()

@@ -158,8 +158,10 @@ class Reducer:
             recipe.tolerance = self._options.tolerance
         self._set_recipe(draft, recipe)
         report.layers += len(layers)
-        reasons = {source_of(name): reason for name, reason in engine.kept.items()}
-        report.raised += [RaisedLayer(draft.record.name, node, reason) for node, reason in reasons.items()]
+        kept_on = {None: engine.kept, "cpu": engine.kept_on["cpu"], "tensorrt": engine.kept_on["simulation"]}
+        for backend, kept in kept_on.items():
+            reasons = {source_of(name): reason for name, reason in kept.items()}
+            report.raised += [RaisedLayer(draft.record.name, node, why, backend) for node, why in reasons.items()]
 
     def _set_recipe(self, draft: Draft, recipe: PrecisionRecipe) -> None:
         if self._recipes.get(draft, recipe) != recipe:

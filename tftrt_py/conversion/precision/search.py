@@ -13,10 +13,17 @@ T = TypeVar("T")
 _DOMINANT = 0.8
 
 
-def rank(layers: Sequence[T], squared_error: Callable[[Sequence[T]], float], allowed: float, trials: int) -> list[T]:
-    """The most harmful first. Squared errors about add up, so the worst group is halved again and again.
+def rank(
+    layers: Sequence[T],
+    squared_error: Callable[[Sequence[T]], float],
+    allowed: float,
+    trials: int,
+    worth: Callable[[T], float] = lambda layer: 1,
+) -> list[T]:
+    """The most harmful for their worth first.
 
-    It stops when all that is left in groups is allowed, or after about `trials` measurements.
+    Squared errors about add up, so the worst group is halved again and again. That stops when all that is left
+    in groups is allowed, or after about `trials` measurements.
     """
     groups = [(squared_error(layers), layers)]
     while trials > 0:
@@ -30,7 +37,7 @@ def rank(layers: Sequence[T], squared_error: Callable[[Sequence[T]], float], all
         can_subtract = math.isfinite(total) and measured <= _DOMINANT * total
         groups += [(measured, left), (total - measured if can_subtract else squared_error(right), right)]
         trials -= 1 if can_subtract else 2
-    groups.sort(key=lambda group: -group[0] / len(group[1]))
+    groups.sort(key=lambda group: -group[0] / sum(map(worth, group[1])))
     return [layer for _, members in groups for layer in members]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from dataclasses import dataclass, field
 
 _LISTED_LAYERS = 12
@@ -9,6 +10,7 @@ _BACKENDS = {
     "cpu": "on the CPU engine",
     "simulation": "in a CPU simulation of TensorRT's roundings",
 }
+_RAISED_ON = {"cpu": "on the CPU engine", "tensorrt": "in TensorRT"}
 
 
 @dataclass
@@ -16,6 +18,11 @@ class RaisedLayer:
     engine: str
     node: str
     reason: str
+    only_on: str | None = None  # "cpu" or "tensorrt", if it is in the low type on the other.
+
+    def __str__(self) -> str:
+        where = f", only {_RAISED_ON[self.only_on]}" if self.only_on else ""
+        return f"{self.node}  ({self.reason}{where})"
 
 
 @dataclass
@@ -33,7 +40,7 @@ class PrecisionReport:
     precision: str
     tolerance: float
     calibration: str | None = None
-    layers: int = 0  # Those that run in this precision.
+    layers: int = 0  # Those that run in this precision, on at least one backend.
     raised: list[RaisedLayer] = field(default_factory=list)
     errors: list[OutputError] = field(default_factory=list)
     within_tolerance: bool | None = None  # None: not measured.
@@ -41,8 +48,10 @@ class PrecisionReport:
 
     def lines(self) -> list[str]:
         how = f", with {self.calibration} calibration" if self.calibration else ""
-        lines = [f"Layers in {self.precision}: {self.layers}{how}. Raised to fp32: {len(self.raised)}."]
-        lines += [f"    {layer.node}  ({layer.reason})" for layer in self.raised[:_LISTED_LAYERS]]
+        counts = collections.Counter(layer.only_on for layer in self.raised)
+        more = "".join(f", and {counts[name]} more {where}" for name, where in _RAISED_ON.items() if counts[name])
+        lines = [f"Layers in {self.precision}: {self.layers}{how}. Raised to fp32: {counts[None]}{more}."]
+        lines += [f"    {layer}" for layer in self.raised[:_LISTED_LAYERS]]
         if others := len(self.raised[_LISTED_LAYERS:]):
             lines.append(f"    and {others} more, which the JSON report lists")
         for backend, where in _BACKENDS.items():
