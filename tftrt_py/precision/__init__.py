@@ -29,16 +29,17 @@ def derive(model: ir.Model, recipe: PrecisionRecipe, backend: Backend) -> None:
     simulate = backend == "simulation"
     if recipe.precision == "int8":
         ranges: Ranges = {entry.name: entry for entry in recipe.ranges}
-        prepare_for_int8(model, kept, ranges)
+        by_row = backend == "cpu" and recipe.cpu_scales_rows
+        prepare_for_int8(model, kept, ranges, by_row)
         if backend == "cpu":
-            quantize_for_cpu(model, kept, ranges, recipe.cpu_scales_rows)
+            quantize_for_cpu(model, kept, ranges, by_row)
         else:
             quantize_for_tensorrt(model, kept, ranges, simulate)
     elif recipe.precision in HALF_TYPES and backend != "cpu":
         to_half(model, HALF_TYPES[recipe.precision], kept, simulate)
 
 
-def prepare_for_int8(model: ir.Model, kept: Collection[str], ranges: Ranges) -> None:
+def prepare_for_int8(model: ir.Model, kept: Collection[str], ranges: Ranges, by_row: bool = False) -> None:
     """Gives the fp32 graph whose tensors the ranges describe."""
     skip_fake_quant(model, kept, ranges)
-    smooth(model, kept, ranges)
+    smooth(model, kept, ranges, by_row)

@@ -17,6 +17,7 @@ from tftrt_py.precision.grids import Ranges, int8_layers, weights_of
 _SHIFTS_PER_OCTAVE = 8
 # How much of the unevenness moves from the input to the weights.
 _STRENGTH = 0.65
+_SHARE_BY_ROW = 0.75  # Of that, where the input is also rotated and each row has its own scale.
 _FAINTEST_ROW = 1e-4
 
 
@@ -44,11 +45,12 @@ def choose_shifts(peaks: np.ndarray, layers: list[ir.Node]) -> bytes:
     return np.rint((octaves - octaves.min()) * _SHIFTS_PER_OCTAVE).clip(0, 255).astype(np.uint8).tobytes()
 
 
-def smooth(model: ir.Model, kept: Collection[str], ranges: Ranges) -> None:
+def smooth(model: ir.Model, kept: Collection[str], ranges: Ranges, by_row: bool) -> None:
     editor = Editor(model, "smoothed")
     for x, layers in smoothable(model.graph, kept).items():
         if bounds := ranges.get(smoothed_name(x)):
-            factors = np.exp2(np.frombuffer(bounds.shifts, np.uint8) / np.float32(_SHIFTS_PER_OCTAVE))
+            octaves = np.frombuffer(bounds.shifts, np.uint8) / np.float32(_SHIFTS_PER_OCTAVE)
+            factors = np.exp2(octaves * _SHARE_BY_ROW if by_row else octaves)
             even = editor.apply("Mul", x, editor.constant(1 / factors))
             even.name = bounds.name
             for layer in layers:
