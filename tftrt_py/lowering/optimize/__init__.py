@@ -28,6 +28,7 @@ _CLEAN = (
     redundancy.skip_neutral,
     redundancy.skip_cast,
     checks.skip_count,
+    checks.count_now,
     layout.merge_transposes,
     reshapes.merge_views,
     reshapes.keep_reduced_axes,
@@ -56,6 +57,7 @@ def optimize(model: ir.Model) -> None:
         hard_sigmoid.fuse_hard_sigmoid,
         prelu.fuse_prelu,
         prelu.fuse_selected_prelu,
+        attention.unspread_mask,
         attention.add_mask,
         checks.skip_repeated_check,
     )

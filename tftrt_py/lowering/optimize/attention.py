@@ -9,9 +9,7 @@ import onnx_ir as ir
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
 from tftrt_py.lowering.optimize.layout import behind_transpose, settle, transpose
 from tftrt_py.lowering.optimize.nodes import attr, operands
-
-# A score this low gets no weight beside any that a model produces.
-_MASKED_SCORE = -3e4
+from tftrt_py.runtime.tuning.attention import MASKED_SCORE
 
 
 @rewrites("Transpose")
@@ -24,6 +22,18 @@ def swap_product(g: Editor, node: ir.Node) -> ir.Value | None:
     if not all(behind_transpose(g, x) and g.rank(x) == rank for x in operands(matmul)):
         return None
     return g.like(matmul, *(transpose(g, x, perm) for x in operands(matmul)[::-1]))
+
+
+@rewrites("Where")
+def unspread_mask(g: Editor, node: ir.Node) -> ir.Value | None:
+    """Keras brings a mask to the size of the scores by combining it with ones."""
+    condition, scores, filler = operands(node)
+    both = g.made_by(condition, "And")
+    for ones, mask in (operands(both), operands(both)[::-1]) if both else ():
+        expand = g.made_by(ones, "Expand")
+        if expand and g.number(expand.inputs[0]) and g.shape(ones) is not None and g.shape(ones) == g.shape(scores):
+            return g.like(node, mask, scores, filler)
+    return None
 
 
 @rewrites("MatMul")
@@ -65,5 +75,5 @@ def _masked_softmax(g: Editor, weights: ir.Value) -> tuple[ir.Node, ir.Value, ir
     rank = g.rank(weights) or 0
     is_along_keys = rank > 1 and g.rank(mask) and attr(softmax, "axis", -1) in (-1, rank - 1)
     is_masked = after.inputs[0] is mask and g.number(after.inputs[2]) == 0
-    is_low = -math.inf < (g.number(filler) or 0) <= _MASKED_SCORE
+    is_low = -math.inf < (g.number(filler) or 0) <= MASKED_SCORE
     return (softmax, mask, scores) if is_along_keys and is_masked and is_low else None

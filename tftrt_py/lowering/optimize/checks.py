@@ -14,7 +14,7 @@ _LINKS = "tftrt.links"
 def skip_count(g: Editor, node: ir.Node) -> ir.Value | None:
     """The builder counts a check's failures without knowing its shape. One entry needs no counting."""
     total = g.only_from(operands(node)[0], "ReduceSum")
-    if total is None or optional(total, 1) or attr(total, "keepdims", 1) or attr(total, "noop_with_empty_axes"):
+    if total is None or not _sums_all(total):
         return None
     cast = g.only_from(operands(total)[0], "Cast")
     negation = cast and g.only_from(operands(cast)[0], "Not")
@@ -28,6 +28,19 @@ def skip_count(g: Editor, node: ir.Node) -> ir.Value | None:
     if widened and shape:
         return g.like(node, g.like(total, g.like(cast, g.like(negation, check))), node.inputs[1])
     return None
+
+
+@rewrites("ReduceSum")
+def count_now(g: Editor, node: ir.Node) -> ir.Value | None:
+    """For a check that turned out to be constant."""
+    counts = g.array(operands(node)[0])
+    if counts is None or counts.dtype.kind != "i" or not _sums_all(node):
+        return None
+    return g.constant(counts.sum(dtype=counts.dtype), operands(node)[0].dtype)
+
+
+def _sums_all(node: ir.Node) -> bool:
+    return not (optional(node, 1) or attr(node, "keepdims", 1) or attr(node, "noop_with_empty_axes"))
 
 
 @rewrites("And")

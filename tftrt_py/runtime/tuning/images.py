@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.precision.edit import operand
-from tftrt_py.runtime.tuning.tuner import Tuner, attr, dense_kernel, dims, float_array, only_from, per_channel
+from tftrt_py.runtime.tuning.tuner import Tuner, attr, dense_kernel, dims, float_array, maker, per_channel
 
 _FEW_CHANNELS = 4
 
@@ -19,12 +19,12 @@ def read_channels_last(t: Tuner, conv: ir.Node) -> None:
     if attr(conv, "auto_pad", "NOTSET") != "NOTSET" or attr(conv, "dilations", [1, 1])[1] != 1:
         return
     x, scalings = operand(conv), []
-    while node := only_from(x, "Add", "Sub", "Mul", "Div"):
+    while node := _only_from(x, "Add", "Sub", "Mul", "Div"):
         if (vector := per_channel(float_array(node.inputs[1]), channels)) is None:
             return
         scalings.append((node.op_type, vector[0] if dims(operand(node, 1))[-3:-2] != (channels,) else vector))
         x = operand(node)
-    transpose = only_from(x, "Transpose")
+    transpose = _only_from(x, "Transpose")
     if transpose is None or attr(transpose, "perm") != [0, 3, 1, 2] or dims(x)[1:2] != (channels,):
         return
     width = dims(x)[3]
@@ -46,3 +46,8 @@ def read_channels_last(t: Tuner, conv: ir.Node) -> None:
         dilations=attr(conv, "dilations", [1, 1]),
     )
     t.substitute(conv, result)
+
+
+def _only_from(value: ir.Value, *ops: str) -> ir.Node | None:
+    node = maker(value, *ops)
+    return node if len(value.uses()) == 1 else None

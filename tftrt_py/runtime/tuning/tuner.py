@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import Editor, array_of, operand
+from tftrt_py.precision.edit import Editor, array_of, operand, sole_reader
 
 # On a smaller tensor, an op's own cost is more than a rewrite saves.
 LARGE_ELEMENTS = 8192
@@ -57,7 +57,7 @@ class Tuner(Editor):
                 self.graph.remove(node, safe=True)
 
     def require_finite(self, x: ir.Value) -> None:
-        """For a rewrite that multiplies by zeros of its own, which would spread a NaN or an infinity."""
+        """For a rewrite that would spread a NaN or an infinity further than the original does."""
         total = self.apply("ReduceSum", x, keepdims=0)
         if self.is_guarded:
             last = self.graph[-1].outputs[0]
@@ -83,11 +83,10 @@ def attr(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None else list(found.value) if found.type == ir.AttributeType.INTS else found.value
 
 
-def only_from(value: ir.Value, *ops: str) -> ir.Node | None:
-    """The producer, if it is one of these ops and nothing else reads the value."""
+def maker(value: ir.Value, *ops: str) -> ir.Node | None:
+    """The producer, if it is one of these ops and one node reads the value's contents."""
     node = value.producer()
-    is_private = len(value.uses()) == 1 and not value.is_graph_output()
-    return node if node is not None and is_private and node.op_type in ops and not node.domain else None
+    return node if node is not None and node.op_type in ops and sole_reader(value) else None
 
 
 def float_array(value: ir.Value | None) -> np.ndarray | None:
