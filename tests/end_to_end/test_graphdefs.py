@@ -96,6 +96,25 @@ def test_the_default_makes_no_engine_that_cannot_pay_for_its_call():
     assert any("too little work" in node.reason for node in small.refused)
 
 
+@pytest.mark.parametrize("control_flow", [contextlib.nullcontext, dataflow_control])
+@pytest.mark.parametrize("side, engines", [(8, 0), (256, 1)])
+def test_an_engine_in_a_loop_needs_more_work_to_pay(control_flow, side, engines):
+    def step(x):
+        for seed in range(2):
+            x = tf.nn.relu(tf.nn.conv2d(x, random(3, 3, 8, 8, seed=seed) / 8, 1, "SAME"))
+        return barrier(x)
+
+    def planned(function):
+        with control_flow():
+            graph_def = graph_def_of(lambda: tf.identity(function(placeholder(shape=(1, side, side, 8))), "y"))
+        return len(tftrt_py.plan(graph_def).engines)
+
+    def loop(x):
+        return v1.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, step(x)), (0, x))[1]
+
+    assert (planned(step), planned(loop)) == (1, engines)
+
+
 def towers():
     x = placeholder()
     wide = tf.matmul(tf.tanh(x), random(32, 512))

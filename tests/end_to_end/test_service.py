@@ -158,7 +158,8 @@ def test_an_engine_is_freed_with_its_model(tmp_path):
 
 def test_the_process_exits_with_calls_in_flight_after_ctrl_c(model):
     code = """
-import os, signal, sys, threading, numpy as np, tftrt_py
+import faulthandler, os, signal, sys, threading, numpy as np, tftrt_py
+faulthandler.dump_traceback_later(120, exit=True)  # A hang then fails with every thread's stack.
 model, x = tftrt_py.load(sys.argv[1]), np.ones((64, 32), "float32")
 def serve():
     while True:

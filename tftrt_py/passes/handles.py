@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tftrt_py.graph import ops
 from tftrt_py.graph.ir import Element, Facts, Node, Value
 from tftrt_py.graph.types import Constant, Shape, common_shape, element_count, shape_fits
 
@@ -95,13 +96,32 @@ def _read_facts(node: Node, element: Element) -> list[Facts] | None:
         shape = _read_shape(element, inputs[1])
         return [Facts((None, *shape[1:]) if shape else None), Facts((None,))]
     if op == "TensorListStack":
-        count = node.attr("num_elements") if node.attr("num_elements") >= 0 else None
+        count = node.attr("num_elements") if node.attr("num_elements") >= 0 else _length(inputs[0])
     elif op == "TensorListGather":
         count = element_count(inputs[1].shape)
     else:
         return None
     shape = _read_shape(element, inputs[-1])
     return [Facts(None if shape is None else (count, *shape))]
+
+
+def _length(items: Value) -> int | None:
+    """Of a list that was reserved with a constant length, and has only had its slots set since."""
+    maker = _before_writes(items).producer
+    count = maker.inputs[1].constant if maker.op == "TensorListReserve" else None
+    return int(count) if count is not None and count.shape == () and count >= 0 else None
+
+
+def _before_writes(items: Value) -> Value:
+    while True:
+        node = items.producer
+        body = node.bodies.get("body") if node.op in ops.WHILES else None
+        if body and _before_writes(body.outputs[items.index]) is body.inputs[items.index]:
+            items = node.inputs[items.index]
+        elif node.op in ("Identity", "TensorListSetItem") and not node.attr("resize_if_index_out_of_bounds"):
+            items = node.inputs[0]
+        else:
+            return items
 
 
 def _read_shape(element: Element, stated: Value) -> Shape:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tftrt_py.graph import ops
 from tftrt_py.graph.fingerprint import graph_key, node_key
+from tftrt_py.graph.frames import ALWAYS, contexts
 from tftrt_py.graph.ir import Graph, Node
 from tftrt_py.lowering.builder import Flavour
 from tftrt_py.lowering.lower import why_not, why_not_boundary
@@ -142,9 +143,11 @@ class Planner:
             elif reason := self._why_not(node):
                 reasons[node] = reason
 
+        places, is_loop_body = contexts(graph), any(key == "body" for _, key in path)
         for group in self._groups(graph, audiences, reasons):
+            in_loop = is_loop_body or bool(places.get(group[0], ALWAYS).frames)
             site = Site(entry, path, tuple(node.name for node in group))
-            if reason := self._place(draft, view, site, audiences[group[0]]):
+            if reason := self._place(draft, view, site, audiences[group[0]], in_loop):
                 reasons.update(dict.fromkeys(group, reason))
 
         for node in graph:
@@ -187,7 +190,7 @@ class Planner:
             return "its segment does not depend on any input"
         return None if boundary.outputs else "its segment only checks its inputs"
 
-    def _place(self, draft: _Draft, view: EntryView, site: Site, audience: Hashable) -> str | None:
+    def _place(self, draft: _Draft, view: EntryView, site: Site, audience: Hashable, in_loop: bool) -> str | None:
         """Gives the site an engine, or returns why not. Equal segments of different calls share one."""
         graph = graph_at(view.graph, site.path)
         group = nodes_named(graph, site.names)
@@ -201,7 +204,7 @@ class Planner:
             order = execution_order(members, lambda node: [n for n in node.predecessors if n in members])
             boundary = boundary_of(typical, order)
             if self._options.minimum_segment_size is None and not pays_for_its_call(
-                order, boundary.inputs, boundary.outputs
+                order, boundary.inputs, boundary.outputs, in_loop
             ):
                 draft.declined[key] = TOO_LITTLE_WORK
             else:

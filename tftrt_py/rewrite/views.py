@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 
 from tftrt_py.graph.ir import Facts, Graph, Node, Value, recorded_shape
@@ -20,7 +22,7 @@ class SeenShapes:
     """The shapes that samples gave to tensors of unknown rank."""
 
     def __init__(self) -> None:
-        self._shapes: dict[Hashable, Dims] = {}
+        self._shapes: dict[Hashable, Counter[Dims]] = defaultdict(Counter)
 
     @staticmethod
     def _keys(graph: Graph, value: Value) -> list[Hashable]:
@@ -29,10 +31,15 @@ class SeenShapes:
 
     def add(self, graph: Graph, value: Value, shape: Dims) -> None:
         for key in self._keys(graph, value):
-            self._shapes.setdefault(key, shape)
+            self._shapes[key][shape] += 1
 
     def get(self, graph: Graph, value: Value) -> Dims | None:
-        return next((self._shapes[key] for key in self._keys(graph, value) if key in self._shapes), None)
+        """Of those that a loop gave it, the one whose size is nearest the mean."""
+        counts = next((self._shapes[key] for key in self._keys(graph, value) if key in self._shapes), None)
+        if counts is None:
+            return None
+        mean = sum(math.prod(shape) * count for shape, count in counts.items()) / counts.total()
+        return min(sorted(counts), key=lambda shape: abs(math.prod(shape) - mean))
 
 
 def lacks_rank(value: Value) -> bool:

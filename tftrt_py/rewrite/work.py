@@ -20,6 +20,8 @@ _ELEMENT_WORK = 16
 # Microseconds on a CPU, fitted to small trained models. What a call of an engine costs:
 _CALL = 40
 _EACH_TENSOR = 8
+# Times this in a loop, where TensorFlow hides its own costs by overlapping iterations, and engine calls take turns.
+_IN_A_LOOP = 3
 # And what it saves. On small tensors most ops are no faster in an engine, so they save nothing.
 _SAVED_FOR_EACH_OPERATION = 5e-6
 _SAVED_FOR_EACH_CONVOLUTION = 50
@@ -94,10 +96,10 @@ def _overhead_saved(nodes: Iterable[Node]) -> float:
     return saved
 
 
-def pays_for_its_call(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> bool:
+def pays_for_its_call(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value], in_loop: bool) -> bool:
     work = work_of(nodes) - _ELEMENT_WORK * sum(map(_size, outputs))
     saved = _SAVED_FOR_EACH_OPERATION * work + _overhead_saved(nodes)
-    return saved > _CALL + _EACH_TENSOR * (len(inputs) + len(outputs))
+    return saved > (_CALL + _EACH_TENSOR * (len(inputs) + len(outputs))) * (_IN_A_LOOP if in_loop else 1)
 
 
 def peak_activation_bytes(order: Sequence[Node], outputs: Iterable[Value]) -> int:

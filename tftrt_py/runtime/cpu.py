@@ -144,6 +144,8 @@ def _session_options(threads: int) -> Any:
     # that does not opt in, and so the user's own. Workers spin within a call and sleep between calls.
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A worker that shares its core with the caller, or with one of TensorFlow's threads, must soon give way.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "30")
     options.add_session_config_entry("session.dynamic_block_base", "4")  # A late thread takes less of an op.
     return options
 
