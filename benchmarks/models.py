@@ -65,6 +65,53 @@ def lstm_text(path: Path) -> None:
     save_keras(path, model, _rng.integers(VOCABULARY, size=[1, 128], dtype=np.int32))
 
 
+def encoder_text(path: Path) -> None:
+    """Keras's own attention layer, with a causal mask."""
+    tf.keras.utils.set_random_seed(0)
+    layers, width = tf.keras.layers, 256
+    tokens = tf.keras.Input([None], dtype="int32")
+    x = layers.Embedding(VOCABULARY, width, tf.keras.initializers.RandomNormal(stddev=1))(tokens)
+    for _ in range(4):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, width // 4)(x, x, use_causal_mask=True))
+        x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(4 * width, "relu")(x)))
+    model = tf.keras.Model(tokens, layers.Dense(10)(x))
+    save_keras(path, model, _rng.integers(VOCABULARY, size=[1, 128], dtype=np.int32))
+
+
+def unet(path: Path) -> None:
+    tf.keras.utils.set_random_seed(0)
+    layers, skips = tf.keras.layers, []
+
+    def block(x: Any, depth: int) -> Any:
+        for _ in range(2):
+            x = layers.Conv2D(depth, 3, padding="same", activation="relu", kernel_initializer="he_normal")(x)
+        return x
+
+    x = image = tf.keras.Input([128, 128, 3])
+    for depth in (16, 32, 64):
+        skips.append(block(x, depth))
+        x = layers.MaxPooling2D()(skips[-1])
+    x = block(x, 128)
+    for skip in reversed(skips):
+        x = layers.Conv2DTranspose(skip.shape[-1], 2, strides=2)(x)
+        x = block(layers.Concatenate()([x, skip]), skip.shape[-1])
+    save_keras(path, tf.keras.Model(image, layers.Conv2D(3, 1, activation="softmax")(x)), normal(1, 128, 128, 3))
+
+
+def conv1d_audio(path: Path) -> None:
+    """Gated causal convolutions with growing dilations."""
+    tf.keras.utils.set_random_seed(0)
+    layers, depth = tf.keras.layers, 64
+    wave = tf.keras.Input([4000, 1])
+    x = layers.Conv1D(depth, 9, strides=2, padding="same")(wave)
+    for rate in (1, 2, 4, 8, 16, 32):
+        a, b = (
+            layers.Conv1D(depth, 3, padding="causal", dilation_rate=rate, activation=f)(x) for f in ("tanh", "sigmoid")
+        )
+        x = x + layers.Conv1D(depth, 1)(a * b)
+    save_keras(path, tf.keras.Model(wave, layers.Dense(10)(layers.GlobalMaxPooling1D()(x))), normal(1, 4000, 1))
+
+
 def dense(path: Path, count: int, width: int, divided: bool = False) -> None:
     """A stack of `count` residual layers with one weight each."""
     weights = [tf.Variable(normal(width, width) / np.float32(width * count) ** 0.5) for _ in range(count)]

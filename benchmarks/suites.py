@@ -19,7 +19,8 @@ OWN_MODELS: dict[str, tuple[Any, ...]] = {
     "densenet121": ("application", "DenseNet121"),
     "inceptionv3": ("application", "InceptionV3"),
     "mobilenetv3small": ("application", "MobileNetV3Small"),
-    "lstm_text": ("lstm_text",),
+    "nasnetmobile": ("application", "NASNetMobile"),
+    **{name: (name,) for name in ("conv1d_audio", "encoder_text", "lstm_text", "unet")},
 }
 SCALING_MODELS: dict[str, tuple[Any, ...]] = {
     "nodes_4.pb": ("residual_chain", 4),

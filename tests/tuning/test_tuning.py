@@ -51,6 +51,10 @@ def kernels_in(graph):
     return [node.inputs[1].shape.numpy() for node in graph if node.op_type == "Conv"]
 
 
+def depthwise(x):
+    return tf.nn.depthwise_conv2d(x, weights(3, 3, x.shape[-1], 1) / 3, [1] * 4, "SAME")
+
+
 def prelu(x, shape=None):
     return tf.nn.relu(x) - 2 * weights(*(shape or x.shape[-1:])) * tf.nn.relu(-x)
 
@@ -95,13 +99,40 @@ def test_a_small_convolution_is_left_alone():
     assert kernels_in(tuned(Case("small", conv, batches(2, 6, 6, 8)))) == [(4, 8, 3, 3)]
 
 
-def test_channels_are_padded_between_layers_but_not_where_they_are_seen():
+def test_channels_are_padded_between_layers_and_cut_where_they_are_seen():
     def net(x):
         x = tf.nn.max_pool2d(prelu(conv(x, 28)), 2, 2, "VALID")
         return tf.nn.avg_pool2d(conv(x, 20), 2, 2, "VALID")
 
     graph = tuned(Case("net", net, batches(2, 8, 8, 8)))
-    assert kernels_in(graph) == [(32, 8, 3, 3), (32, 1, 1, 1), (32, 1, 1, 1), (20, 32, 3, 3)]
+    assert kernels_in(graph) == [(32, 8, 3, 3), (32, 1, 1, 1), (32, 1, 1, 1), (32, 32, 3, 3)]
+    assert (ops_in(graph)["Pad"], ops_in(graph)["Slice"]) == (0, 1)
+
+
+def test_an_input_is_padded_for_a_depthwise_convolution():
+    case = Case("depthwise", lambda x: depthwise(x) + x, batches(2, 8, 8, 11))
+    assert kernels_in(tuned(case)) == [(16, 1, 3, 3)]
+
+
+def test_added_channels_bring_no_nan_where_tensorflow_has_none():
+    case = Case("net", lambda x: conv(tf.nn.avg_pool2d(tf.tanh(conv(x, 11)), 2, 2, "VALID"), 16), batches(1, 8, 8, 16))
+    [x] = case.feeds()
+    x[0, 3, 3, 3] = np.inf
+    assert_close(run(case, [x]), case.run_tensorflow([x]), 1e-4)
+
+
+def gated_sequence(x):
+    for rate in (1, 4):
+        padded = tf.pad(x, [[0, 0], [2 * rate, 0], [0, 0]])
+        a, b = (tf.nn.conv1d(padded, weights(3, 64, 64) / n, 1, "VALID", dilations=rate) for n in (8, -9))
+        x = x + tf.tanh(a) * tf.sigmoid(b) * weights(64)
+    return tf.nn.conv1d(x, weights(5, 64, 128), 2, "SAME")
+
+
+@pytest.mark.parametrize("sequence", [batches(2, 200, 64), [2, 200, 64]], ids=["fixed", "any_length"])
+def test_a_sequence_with_few_channels_is_a_product(sequence):
+    graph = tuned(Case("gated", gated_sequence, sequence))
+    assert kernels_in(graph) == [*[(64, 64, 3)] * 4, (128, 64, 1, 5)]
 
 
 PRELUS = [
@@ -237,9 +268,14 @@ def random_net(seed):
             strides = rng.choice([1, 1, 1, 2], 2).tolist()
             padding = str(rng.choice(["SAME", "VALID"])) if min(x.shape[1:3]) > 15 else "SAME"
             x = tf.nn.conv2d(x, kernel, strides, padding)
-            for step in rng.choice(7, rng.integers(3)):
+            for step in rng.choice(12, rng.integers(5)):
                 steps = [
                     prelu,
+                    depthwise,
+                    lambda x: x * tf.sigmoid(x),
+                    lambda x: tf.concat([x, -x], 3),
+                    lambda x: tf.pad(x, [[0, 0], [1, 0], [0, 1], [0, 0]])[:, :, 1:],
+                    lambda x: x + tf.reduce_mean(x, (1, 2), keepdims=True),
                     tf.nn.relu,
                     lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"),
                     lambda x: tf.nn.avg_pool2d(x, 2, 1, "SAME"),

@@ -7,13 +7,8 @@ import math
 import onnx_ir as ir
 
 from tftrt_py.precision.edit import array_of, operand
-from tftrt_py.runtime.tuning.tuner import attr, dims, static_tail
+from tftrt_py.runtime.tuning.tuner import ELEMENTWISE, attr, dims, static_tail
 
-_ELEMENTWISE = {
-    *("Abs", "Add", "Cast", "Clip", "Div", "Erf", "Exp", "Identity", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
-    *("Reciprocal", "Sqrt", "Sub", "Sum", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
-    *("Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"),
-}
 # These read a batch from their first input, and weights from the rest.
 _LAYERS = {
     *("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "BatchNormalization", "InstanceNormalization"),
@@ -43,7 +38,7 @@ def _keeps_rows_apart(node: ir.Node) -> bool:
     constants = [dims(x) for x in node.inputs if x is not None and x.is_initializer()]
     if not fed or node.domain:
         return False
-    if op in _ELEMENTWISE:
+    if op in ELEMENTWISE:
         return all(len(dims(x)) == rank for x in fed) and all(len(c) < rank or c[0] == 1 for c in constants)
     if op == "Concat":
         return not constants and attr(node, "axis") % rank != 0

@@ -27,7 +27,15 @@ def twice(x):
     return y * weights(4), y
 
 
+def causal(x):
+    for _ in range(2):
+        x = tf.nn.conv1d(tf.pad(x, [[0, 0], [2, 0], [0, 0]]), weights(3, 4, 4), 1, "VALID")
+        x = x * tf.sigmoid(x)
+    return x
+
+
 FOLDS = [
+    (Case("causal", causal, Input((2, 9, 4), dynamic_axes=(0,))), {"Pad": 1, "Squeeze": 1}),
     (Case("batch_norm", lambda x: BATCH_NORM(conv(x) + weights(4)), IMAGE), {"Mul": 0, "Add": 0}),
     (Case("transposed", lambda x: BATCH_NORM(deconv(x)), IMAGE), {"Mul": 0, "Sub": 0}),
     (

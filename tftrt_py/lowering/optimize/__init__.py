@@ -69,6 +69,7 @@ def optimize(model: ir.Model) -> None:
         padding.fold_crop,
         layout.reshape_for_transpose,
         reshapes.activate_before_view,
+        reshapes.stay_in_one_row,
     )
     g.sweep(*_CLEAN, reshapes.pool_globally, layout.lift_over_scaling, affine.fuse_batch_norm)
     outputs = model.graph.outputs

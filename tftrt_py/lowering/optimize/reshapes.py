@@ -5,9 +5,20 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.nodes import ACTIVATIONS, CONVOLUTIONS, REDUCTIONS, VIEWS, attr, operands
+from tftrt_py.lowering.optimize.nodes import (
+    ACTIVATIONS,
+    CONVOLUTIONS,
+    ELEMENTWISE,
+    REDUCTIONS,
+    VIEWS,
+    attr,
+    operands,
+    optional,
+)
 from tftrt_py.lowering.optimize.shapes import reduced_axes
 from tftrt_py.lowering.optimize.sizes import Sizes, product
+
+_ROW_AXIS = 2
 
 
 def _shapes(g: Editor, view: ir.Node | None) -> tuple[Sizes, Sizes] | None:
@@ -73,6 +84,31 @@ def activate_before_view(g: Editor, node: ir.Node) -> ir.Value | None:
     if view is None or not g.only_from(operands(view)[0], *CONVOLUTIONS):
         return None
     return g.like(view, g.like(node, view.inputs[0], *node.inputs[1:]), *view.inputs[1:])
+
+
+@rewrites(*ELEMENTWISE, "Pad")
+def stay_in_one_row(g: Editor, node: ir.Node) -> ir.Value | None:
+    """Between 1-D convolutions, keeps the axis that makes them 2-D. Pads and sums can then fuse with them."""
+    fed = [x for x in node.inputs if x is not None and not g.is_fixed(x)]
+    squeezes = {x: view for x in fed if (view := g.made_by(x, "Squeeze")) and g.rank(operands(view)[0]) == 4}
+    if not fed or node.outputs[0].dtype != ir.DataType.FLOAT or g.rank(node.outputs[0]) != 3:
+        return None
+    if any(x not in squeezes or g.integers(optional(squeezes[x], 1)) != [_ROW_AXIS] for x in fed):
+        return None
+
+    def widened(x: ir.Value | None) -> ir.Value | None:
+        if x in squeezes:
+            return operands(squeezes[x])[0]
+        return g.op("Unsqueeze", x, g.constant([-2])) if x is not None and g.rank(x) else x
+
+    inputs = list(node.inputs)
+    if node.op_type != "Pad":
+        inputs = list(map(widened, inputs))
+    elif fed == inputs[:1] and (amounts := g.integers(inputs[1])) and optional(node, 3) is None:
+        inputs[:2] = widened(inputs[0]), g.constant([*amounts[:2], 0, *amounts[2:5], 0, amounts[5]])
+    else:
+        return None
+    return g.op("Squeeze", g.like(node, *inputs), g.constant([_ROW_AXIS]))
 
 
 @rewrites("ReduceMean")

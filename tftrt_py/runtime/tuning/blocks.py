@@ -1,73 +1,106 @@
-"""Keeps tensors in the blocked layout of ONNX Runtime's convolutions, which costs a copy to leave or enter."""
+"""Pads channels to whole blocks, without which pools and depthwise convolutions fall to far slower kernels.
+
+The added channels repeat the last one, so they are finite whenever it is. Convolutions give them no weight.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import operand
-from tftrt_py.runtime.tuning.tuner import Tuner, attr, dense_kernel, dims, float_array, per_channel
+from tftrt_py.precision.edit import array_of, operand
+from tftrt_py.runtime.tuning.tuner import ELEMENTWISE, Tuner, attr, dense_kernel, dims, float_array, per_channel
 
-_POOLS = ("MaxPool", "AveragePool")
+POOLS = {"AveragePool", "MaxPool"}
 
 
-def fill_blocks(t: Tuner, conv: ir.Node) -> None:
-    """Pools and PReLUs stay in that layout only on whole blocks, so the channels between two layers get zeros."""
-    kernel, block = dense_kernel(conv), t.machine.block
-    if kernel is None or 2 * len(kernel) <= block or not block or not (missing := -len(kernel) % block):
+def fill_blocks(t: Tuner, start: ir.Node) -> None:
+    """Pads all the tensors that this node's channels pass through."""
+    block, shape = t.machine.block, dims(start.outputs[0])
+    channels = shape[1] if len(shape) == 4 and start.outputs[0].dtype == ir.DataType.FLOAT else None
+    if not (block and channels and channels % block and 2 * channels > block and _keeps_channels(start, channels)):
         return
-    values, between, ends = [conv.outputs[0]], [], []
+    nodes, values = _region(start, channels)
+    missing = -channels % block
+
+    def pad(node: ir.Node, slot: int, array: np.ndarray, axis: int, repeat: bool = True) -> None:
+        amounts = [(0, missing * (n == axis)) for n in range(array.ndim)]
+        t.set_weights(node, slot, np.pad(array, amounts, "edge") if repeat else np.pad(array, amounts))
+
+    def pad_weights(node: ir.Node) -> None:
+        for slot, array in enumerate(map(float_array, node.inputs)):
+            if array is not None and node.op_type in ("Conv", "BatchNormalization"):
+                pad(node, slot, array, 0)
+            elif array is not None and node.op_type in ELEMENTWISE and array.size > 1:
+                pad(node, slot, array.reshape(-1, 1, 1), 0)
+
+    for node in nodes:
+        pad_weights(node)
+        if node.op_type == "Conv":
+            node.attributes["group"] = ir.AttrInt64("group", channels + missing)
     for value in values:
-        if value.is_graph_output():
-            return
-        for reader, slot in value.uses():
-            if slot or reader.graph is not t.graph or len(reader.outputs) > 1:
-                return
-            if reader.op_type == "Shape" and 1 not in range(4)[attr(reader, "start") : attr(reader, "end")]:
-                continue
-            if dense_kernel(reader) is not None:
-                ends.append(reader)
-            elif reader.op_type in ("Relu", "LeakyRelu", *_POOLS) or _slopes(reader, len(kernel)) is not None:
-                between.append(reader)
-                values.append(reader.outputs[0])
-            else:
-                return
-    if not any(node.op_type in ("PRelu", *_POOLS) for node in between):
-        return
-
-    def pad(node: ir.Node, slot: int, array: np.ndarray | None, axis: int) -> None:
-        assert array is not None
-        t.set_weights(node, slot, np.pad(array, [(0, missing * (n == axis)) for n in range(array.ndim)]))
-
-    for slot in range(1, len(conv.inputs)):
-        pad(conv, slot, float_array(conv.inputs[slot]), 0)
-    for node in between:
-        if (slopes := _slopes(node, len(kernel))) is not None:
-            pad(node, 1, slopes.reshape(-1, 1, 1), 0)
-    for node in ends:
-        pad(node, 1, dense_kernel(node), 1)
-    for value in values:
-        batch, _, *sizes = dims(value) or (None,) * 4
-        value.shape = ir.Shape([batch, len(kernel) + missing, *sizes])
+        producer, wide = value.producer(), value
+        inner = [(node, slot) for node, slot in value.uses() if node in nodes]
+        outer = [(node, slot) for node, slot in value.uses() if node not in nodes]
+        if producer is not None and (producer in nodes or dense_kernel(producer) is not None):
+            if producer not in nodes:
+                pad_weights(producer)
+            narrow = []
+            for node, slot in outer:
+                if node.graph is t.graph and (kernel := dense_kernel(node)) is not None:
+                    pad(node, 1, kernel, 1, repeat=False)
+                elif node.op_type != "Shape" or 1 in range(4)[attr(node, "start") : attr(node, "end")]:
+                    narrow.append((node, slot))
+            if narrow or value.is_graph_output():
+                cut = t.apply("Slice", value, *(t.int64s([n]) for n in (0, channels, 1)))
+                cut.type, cut.shape = value.type, value.shape
+                t.replace(value, cut, narrow)
+        else:
+            wide = t.apply("Pad", value, t.int64s([0, 0, 0, 0, 0, missing, 0, 0]), mode="edge")
+            for node, slot in inner:
+                node.replace_input_with(slot, wide)
+        batch, _, *sizes = dims(value)
+        wide.type, wide.shape = value.type, ir.Shape([batch, channels + missing, *sizes])
 
 
-def _slopes(node: ir.Node, channels: int) -> np.ndarray | None:
-    return per_channel(float_array(node.inputs[1]), channels) if node.op_type == "PRelu" else None
+def _region(start: ir.Node, channels: int) -> tuple[dict[ir.Node, None], dict[ir.Value, None]]:
+    """The nodes that keep channels apart and are joined to this one, and the tensors that they read and give."""
+    nodes: dict[ir.Node, None] = {}
+    values: dict[ir.Value, None] = {}
+    pending: list[ir.Node | None] = [start]
+    while pending:
+        node = pending.pop()
+        if node is None or node in nodes or node.graph is not start.graph or not _keeps_channels(node, channels):
+            continue
+        nodes[node] = None
+        for value in (*_fed(node), *node.outputs):
+            if value not in values:
+                values[value] = None
+                pending += [value.producer(), *value.consumers()]
+    return nodes, values
 
 
-def spell_out_prelu(t: Tuner, prelu: ir.Node) -> None:
-    """Its own kernel branches on each entry, on one thread. Depthwise convolutions scale in the blocked layout."""
-    x, shape = operand(prelu), dims(prelu.outputs[0])
-    if len(shape) < 3 or float_array(prelu.inputs[1]) is None:
-        return
-    channels = shape[1] if len(shape) == 4 and t.machine.block else None
-    slopes = _slopes(prelu, channels) if channels and channels % t.machine.block == 0 else None
+def _fed(node: ir.Node) -> list[ir.Value]:
+    return [x for x in node.inputs if x is not None and not x.is_initializer()]
 
-    def scaled(y: ir.Value, factors: np.ndarray) -> ir.Value:
-        return t.before(prelu, "Conv", y, t.constant(factors.reshape(-1, 1, 1, 1)), group=channels)
 
-    if slopes is None:
-        below = t.before(prelu, "Mul", t.before(prelu, "Clip", x, None, t.constant(0)), prelu.inputs[1])
-    else:
-        below = scaled(t.before(prelu, "Relu", scaled(x, -np.ones_like(slopes))), -slopes)
-    t.substitute(prelu, t.before(prelu, "Add", below, t.before(prelu, "Relu", x)))
+def _keeps_channels(node: ir.Node, channels: int) -> bool:
+    """Whether each channel of its result comes from that channel of its inputs, and from no other."""
+    op, fed = node.op_type, _fed(node)
+    tensors = (*fed, *node.outputs)
+    if node.domain or len(node.outputs) > 1 or not fed:
+        return False
+    if any(x.dtype != ir.DataType.FLOAT or len(dims(x)) != 4 or dims(x)[1] != channels for x in tensors):
+        return False
+    if op in ELEMENTWISE:
+        constants = [x for x in node.inputs if x is not None and x not in fed]
+        return all(per_channel(float_array(x), channels) is not None for x in constants)
+    if fed != [node.inputs[0]]:
+        return False
+    if op == "Conv":
+        return attr(node, "group") == channels
+    if op == "Pad" and len(node.inputs) < 4 and (amounts := array_of(operand(node, 1))) is not None:
+        return not amounts[1::4].any()
+    if op == "Slice" and len(node.inputs) > 3 and (axes := array_of(node.inputs[3])) is not None:
+        return 1 not in axes % 4
+    return op in POOLS or op == "BatchNormalization"

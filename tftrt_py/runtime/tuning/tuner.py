@@ -13,6 +13,11 @@ from tftrt_py.precision.edit import Editor, array_of, operand, sole_reader
 
 # On a smaller tensor, an op's own cost is more than a rewrite saves.
 LARGE_ELEMENTS = 8192
+ELEMENTWISE = {
+    *("Abs", "Add", "Cast", "Clip", "Div", "Erf", "Exp", "Identity", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
+    *("Reciprocal", "Sqrt", "Sub", "Sum", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
+    *("Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"),
+}
 
 Dims = tuple[int | None, ...]
 
