@@ -147,6 +147,7 @@ def _session_options(threads: int) -> Any:
     # A worker that shares its core with the caller, or with one of TensorFlow's threads, must soon give way.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "30")
     options.add_session_config_entry("session.dynamic_block_base", "4")  # A late thread takes less of an op.
+    options.add_session_config_entry("mlas.nchwc_depthwise_sliding", "0")  # The older kernel measures 2% faster.
     return options
 
 
