@@ -12,6 +12,7 @@ import argparse
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -146,7 +147,8 @@ def plans(source: Path, scratch: Path, calibration: str) -> None:
         cell = f"{max(engine.tensorrt_plan_bytes for engine in report.engines) / 1e6:.1f} MB"
         if reduced := report.precision:
             error = max(entry.after for entry in reduced.errors)
-            cell += f", {len(reduced.raised)} of {reduced.layers + len(reduced.raised)} raised, {error:.2g}"
+            counts = Counter(layer.only_on for layer in reduced.raised)
+            cell += f", {counts[None] + counts['tensorrt']} of {reduced.layers + counts[None]} raised, {error:.2g}"
             cell += f", {report.seconds['precision']:.0f} s"
         cells.append(cell)
     print(f"| {source.name} | {' | '.join(cells)} |", flush=True)

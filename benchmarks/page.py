@@ -16,6 +16,7 @@ RUNTIMES = {
     "int8": "tftrt int8",
 }
 PEERS = ("tensorflow", "xla", "tf2onnx", "openvino")
+RATIOS = ("fp32 vs ORT + call", "fp32 vs best", "int8 vs best")
 COLOURS = {
     "xla": "#c4c4c4",
     "tf2onnx": "#858585",
@@ -78,15 +79,18 @@ def speedups(rows: Row) -> dict[str, dict[str, float]]:
     }
 
 
-def inference_line(name: str, shape: str, cells: Row, precisions: list[str] | None) -> list[object]:
+def inference_line(name: str, shape: str, cells: Row, row: Row) -> list[object]:
     fastest = min((cells[p] for p in PEERS if "seconds" in cells.get(p, ())), key=lambda peer: peer["seconds"])
     error = cells.get("int8", {}).get("error")
+    direct = cells.get("tf2onnx", {}).get("seconds")
+    called = direct and {"seconds": direct + row["empty"]["seconds"]}
     return [
         name,
         shape,
         *(cell(cells.get(runtime), 1e3) for runtime in RUNTIMES),
+        times(ratio(called, cells.get("fp32"))),
         *(times(ratio(fastest, cells.get(ours))) for ours in ("fp32", "int8")),
-        BLANK if error is None else f"{error:.1%}" if "int8" in (precisions or ()) else "kept fp32",
+        BLANK if error is None else f"{error:.1%}" if "int8" in (row["int8_precisions"] or ()) else "kept fp32",
         cells["rounds"],
     ]
 
@@ -97,10 +101,7 @@ def inference(rows: Row) -> list[str]:
         label = f"{name} †" if row.get("own") else name
         if "failed" in row:
             lines.append([label, row["failed"]])
-        lines += [
-            inference_line(label, shape, cells, row["int8_precisions"])
-            for shape, cells in row.get("shapes", {}).items()
-        ]
+        lines += [inference_line(label, shape, cells, row) for shape, cells in row.get("shapes", {}).items()]
     means = []
     for label, own in (("Given models", False), ("Models marked †", True)):
         gains = speedups({name: row for name, row in rows.items() if row.get("own") == own}).values()
@@ -112,7 +113,7 @@ def inference(rows: Row) -> list[str]:
         f"![Speed of each runtime over stock TensorFlow]({CHART})",
         table(["Geometric mean over TensorFlow (models)", *(RUNTIMES[name] for name in COLOURS)], means),
         table(
-            ["Model", "Shape", *RUNTIMES.values(), "fp32 vs best", "int8 vs best", "int8 error", "Rounds"],
+            ["Model", "Shape", *RUNTIMES.values(), *RATIOS, "int8 error", "Rounds"],
             lines,
         ),
         f"An empty signature took {statistics.median(empty) * 1e3:.2f} ms in these runs." if empty else "",

@@ -153,6 +153,37 @@ def test_uneven_channels_are_evened_out():
     converted.build()
 
 
+def test_the_cpu_engine_stays_right_at_lengths_that_no_sample_had():
+    def model(x):
+        return dense(tf.cumsum(x, 1), 0)  # Later positions are larger.
+
+    samples = [{"x": random(8, 4, WIDTH, seed=seed)} for seed in range(4)]
+    converted = Converted(graph_of(model, (None, None, WIDTH)), "int8", samples)
+    assert not converted.raised and 1e-3 < converted.error("cpu", random(1, 400, WIDTH)) < 0.025
+
+
+def test_a_layer_is_raised_only_on_the_backend_that_needs_it():
+    x = random(64, WIDTH)
+    x[0] *= 1000  # With one scale for all rows, the others vanish.
+    converted = Converted(graph_of(lambda x: tf.math.l2_normalize(dense(x, 0), 1)), "int8", [{"x": x}])
+    assert [(layer.node, layer.only_on) for layer in converted.summary.raised] == [("dense_0", "tensorrt")]
+    assert 1e-3 < converted.error("cpu", x) < 0.025 and converted.error("simulation", x) < 1e-5
+    assert "Raised to fp32: 0, and 1 more in TensorRT" in str(converted.report)
+
+
+def test_the_cpu_engine_leaves_in_fp32_what_would_be_slower_in_int8():
+    def model(x):
+        x = tf.nn.conv2d(x, random(1, 1, 16, 64) / 4, 1, "SAME", name="light")
+        x = tf.nn.conv2d(tf.tanh(x), random(3, 3, 64, 64) / 24, 1, "SAME", name="heavy")
+        return tf.reduce_max(x, 1)
+
+    x = random(1, 48, 48, 16)
+    converted = Converted(graph_of(model, (None, 48, 48, 16)), "int8", [{"x": x}], tolerance=0.1)
+    assert [(layer.node, layer.only_on) for layer in converted.summary.raised] == [("light", "cpu")]
+    assert op_types(converted.model("cpu")).count("QLinearConv") == 1 and 1e-3 < converted.error("cpu", x) < 0.1
+    assert op_types(converted.model("tensorrt")).count("QuantizeLinear") == 2
+
+
 def test_calibration_memory_is_flat():
     converted = Converted(graph_of(plain), "fp16", None)
     name, x = converted.record.inputs[0].name, random(256, WIDTH)
