@@ -121,6 +121,31 @@ def test_added_channels_bring_no_nan_where_tensorflow_has_none():
     assert_close(run(case, [x]), case.run_tensorflow([x]), 1e-4)
 
 
+def test_an_infinity_in_the_repeated_channel_stays_one():
+    case = Case("net", lambda x: tf.tanh(conv(tf.nn.max_pool2d(x, 2, 2, "VALID"), 16, 1)), batches(1, 4, 4, 12))
+    [x] = case.feeds()
+    x[0, 0, 0, -1] = np.inf
+    assert_close(run(case, [x]), case.run_tensorflow([x]), 1e-4)
+
+
+def test_shared_weights_stay_shared():
+    kernel = weights(3, 3, 20, 20) / 9
+
+    def net(x):
+        for _ in range(3):
+            x = tf.nn.avg_pool2d(tf.nn.conv2d(x, kernel, 1, "SAME"), 2, 1, "SAME")
+        return x
+
+    graph = tuned(Case("shared", net, batches(1, 4, 4, 20)))
+    assert len({node.inputs[1] for node in graph if node.op_type == "Conv"}) == 2  # The first reads no padding.
+
+
+def test_a_batch_may_become_empty_before_the_first_convolution():
+    case = Case("empty", lambda x: conv(x[2:], 16, padding="VALID"), [2, 9, 8, 3])
+    [one_row] = case.run_tensorflow([random(3, 9, 8, 3)], dynamic=True)  # oneDNN misshapes an empty result.
+    assert run(case, case.feeds())[0].shape == one_row[:0].shape
+
+
 def gated_sequence(x):
     for rate in (1, 4):
         padded = tf.pad(x, [[0, 0], [2 * rate, 0], [0, 0]])
@@ -146,7 +171,7 @@ PRELUS = [
 def test_prelu_is_spelled_out_and_keeps_what_is_not_finite(case):
     assert "PRelu" not in ops_in(tuned(case))
     [x] = case.feeds()
-    x.flat[:3] = np.nan, np.inf, -np.inf
+    x.flat[:8] = np.nan, np.inf, *[-np.inf] * 6
     if case.name == "blocked":  # Pooling has its own way with these.
         case = Case("alone", lambda x: tf.transpose(prelu(tf.transpose(x, [0, 2, 3, 1])), [0, 3, 1, 2]), [2, 16, 1, 5])
         x = x[:, :1].transpose(0, 3, 1, 2).copy()
@@ -174,8 +199,9 @@ def attend(x, y=None, mask=None, causal=False):
     return ATTENTION(x, x if y is None else y, attention_mask=mask, use_causal_mask=causal)
 
 
-def by_hand(x):
-    q, k, v = (tf.reshape(x @ (weights(8, 8) + n), [-1, 5, 2, 4]) for n in (0, 0.1, -0.2))
+def by_hand(x, memory=None):
+    sources = zip((x, *[x if memory is None else memory] * 2), (0, 0.1, -0.2), strict=True)
+    q, k, v = (tf.reshape(y @ (weights(8, 8) + n), [-1, 5, 2, 4]) for y, n in sources)
     scores = tf.transpose(q, [0, 2, 1, 3]) @ tf.transpose(k, [0, 2, 3, 1]) / 2 + weights(2, 5, 5)
     return tf.transpose(tf.nn.softmax(scores) @ tf.transpose(v, [0, 2, 1, 3]), [0, 2, 1, 3])
 
@@ -212,6 +238,21 @@ def test_attention_does_not_hide_a_nan(case, odd):
 def test_a_row_that_is_masked_throughout_is_as_in_tensorflow():
     mask = np.arange(5) < np.reshape([[0, 1, 5, 0, 3]] * 2, (2, 5, 1))
     tuned(Case("masked", lambda x, m: attend(attend(x, mask=m) / 9, mask=m), TEXT, given(mask, "bool")))
+
+
+def test_attention_may_broadcast_its_batch():
+    tuned(Case("shared", by_hand, batches(3, 5, 8), Input((1, 5, 8), dynamic_axes=())))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: attend(x[:, 5:], x), lambda x: attend(x, x[:, 5:]), lambda x: attend(x[:, 5:])],
+    ids=["queries", "keys", "both"],
+)
+def test_attention_hands_back_a_length_of_zero(function):
+    case = Case("empty", function, TEXT)
+    with pytest.raises(Fallback):
+        run(case, case.feeds())
 
 
 def test_attention_stays_in_steps_if_its_heads_would_leave_threads_idle():

@@ -43,7 +43,7 @@ def quantize_rows(editor: Editor, layer: ir.Node) -> Rows:
     emit, x = functools.partial(editor.before, layer), operand(layer)
     if len(rotation := _rotation(len(weights_of(layer)))) > 1:
         groups = emit("Reshape", x, editor.constant([-1, len(rotation)], ir.DataType.INT64))
-        x = emit("Reshape", emit("MatMul", groups, editor.constant(rotation)), emit("Shape", x))
+        x = emit("Reshape", emit("MatMul", groups, editor.constant(rotation)), emit("Shape", x), allowzero=1)
     last = editor.constant([-1], ir.DataType.INT64)
     lowest, highest = emit("ReduceMin", x, last), emit("ReduceMax", x, last)
     peaks = emit("Max", emit("Neg", lowest), highest, editor.constant(SMALLEST_SCALE))

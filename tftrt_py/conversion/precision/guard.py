@@ -111,4 +111,4 @@ def _ranked(meter: Meter, engines: Sequence[Choices], backend: Backend, toleranc
         if backend == "cpu" and all(other.scales_rows for other in engines)
         for layer in engine.candidates()
     }
-    return rank(meter.layers, squared_error, allowed, max(trials, _FEWEST_TRIALS), lambda layer: works.get(layer, 1))
+    return rank(meter.layers, squared_error, allowed, max(trials, _FEWEST_TRIALS), lambda layer: works.get(layer) or 1)

@@ -9,7 +9,9 @@ import onnx_ir as ir
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
 from tftrt_py.lowering.optimize.layout import behind_transpose, settle, transpose
 from tftrt_py.lowering.optimize.nodes import attr, operands
-from tftrt_py.runtime.tuning.attention import MASKED_SCORE
+
+# A score this low gets no weight beside any that a model produces.
+_MASKED_SCORE = -3e4
 
 
 @rewrites("Transpose")
@@ -75,5 +77,5 @@ def _masked_softmax(g: Editor, weights: ir.Value) -> tuple[ir.Node, ir.Value, ir
     rank = g.rank(weights) or 0
     is_along_keys = rank > 1 and g.rank(mask) and attr(softmax, "axis", -1) in (-1, rank - 1)
     is_masked = after.inputs[0] is mask and g.number(after.inputs[2]) == 0
-    is_low = -math.inf < (g.number(filler) or 0) <= MASKED_SCORE
+    is_low = -math.inf < (g.number(filler) or 0) <= _MASKED_SCORE
     return (softmax, mask, scores) if is_along_keys and is_masked and is_low else None

@@ -12,7 +12,7 @@ from tftrt_py.precision.edit import CONTRIB, array_of, operand, sole_reader
 from tftrt_py.runtime.tuning.tuner import Tuner, attr, dims, float_array, maker
 
 # A score this low gets no weight beside any that a model produces.
-MASKED_SCORE = -3e4
+_MASKED_SCORE = -1e9
 # Added to a score, this leaves no trace of it.
 _SWAMPING = -1e30
 _ADDEND = "tftrt.addend"
@@ -53,7 +53,9 @@ def fuse_attention(t: Tuner, softmax: ir.Node) -> None:
         return
 
     q, k, v = (part.source for part in parts)
-    # The op refuses batches or masks that would have been broadcast, so these sizes are the same.
+    if len({dims(x)[:1] for x in (q, k, v, weights)}) > 1:
+        return
+    # The op refuses dynamic sizes that would have been broadcast, so these are the same.
     for value in {scores, scaled, masked, weights}:
         _measure_instead(value, {0: (q, 0), 2: (q, 1), 3: (k, 1)})
     for part in parts:
@@ -70,14 +72,19 @@ def fuse_attention(t: Tuner, softmax: ir.Node) -> None:
     if masking and masking.op_type == "Where":
         t.require_finite(y)  # Choosing hides a masked score that is NaN or infinite, and adding does not.
     t.substitute(merge, t.reshape(merge, y, [0, 0, count, width]))
-    _take_in_projections(t, y)
+    fused = _take_in_projections(t, y).producer()
+    assert fused is not None
+    for slot, x in enumerate(fused.inputs[: 1 if fused.op_type == "Attention" else 2]):
+        if x is not None and not any(dims(x)[1:2]):
+            # This fails on a length of 0, which some versions of the op crash on.
+            fused.replace_input_with(slot, t.reshape(fused, x, [-1, 0, 0]))
 
 
 def _is_mask(node: ir.Node) -> bool:
     if node.op_type == "Add":
         return True
     filler = float_array(node.inputs[2])
-    return filler is not None and filler.size == 1 and filler.ndim <= 4 and -math.inf < filler.item() <= MASKED_SCORE
+    return filler is not None and filler.size == 1 and filler.ndim <= 4 and -math.inf < filler.item() <= _MASKED_SCORE
 
 
 def _addend(t: Tuner, masking: ir.Node) -> ir.Value:
@@ -89,19 +96,20 @@ def _addend(t: Tuner, masking: ir.Node) -> ir.Value:
     return kept.meta[_ADDEND]
 
 
-def _take_in_projections(t: Tuner, result: ir.Value) -> None:
-    """For self-attention whose three layers are in fp32."""
+def _take_in_projections(t: Tuner, result: ir.Value) -> ir.Value:
+    """For self-attention whose three layers are in fp32. Gives what then stands for the result."""
     node = result.producer()
     assert node is not None
     layers = [layer for slot in range(3) if (layer := maker(operand(node, slot), "MatMul"))]
     matrices = [matrix for layer in layers if (matrix := float_array(layer.inputs[1])) is not None]
     if [matrix.ndim for matrix in matrices] != [2] * 3 or len({operand(layer) for layer in layers}) > 1:
-        return
+        return result
     x = operand(layers[0])
     for layer in layers:
         _measure_instead(layer.outputs[0], {axis: (x, axis) for axis in (0, 1)})
     operands = x, t.constant(np.concatenate(matrices, axis=1)), node.inputs[3], None, None, node.inputs[5]
-    t.substitute(node, t.before(node, f"{CONTRIB}.Attention", *operands, **node.attributes))
+    t.substitute(node, result := t.before(node, f"{CONTRIB}.Attention", *operands, **node.attributes))
+    return result
 
 
 def _measure_instead(value: ir.Value, places: dict[int, tuple[ir.Value, int]]) -> None:

@@ -1,6 +1,6 @@
 """Pads channels to whole blocks, without which pools and depthwise convolutions fall to far slower kernels.
 
-The added channels repeat the last one, so they are finite whenever it is. Convolutions give them no weight.
+The added channels repeat the last one, and share its weights. Zeros would turn an infinity into NaN.
 """
 
 from __future__ import annotations
@@ -23,16 +23,15 @@ def fill_blocks(t: Tuner, start: ir.Node) -> None:
     nodes, values = _region(start, channels)
     missing = -channels % block
 
-    def pad(node: ir.Node, slot: int, array: np.ndarray, axis: int, repeat: bool = True) -> None:
-        amounts = [(0, missing * (n == axis)) for n in range(array.ndim)]
-        t.set_weights(node, slot, np.pad(array, amounts, "edge") if repeat else np.pad(array, amounts))
+    def padded(array: np.ndarray, axis: int) -> np.ndarray:
+        return np.pad(array, [(0, missing * (n == axis)) for n in range(array.ndim)], "edge")
 
     def pad_weights(node: ir.Node) -> None:
         for slot, array in enumerate(map(float_array, node.inputs)):
             if array is not None and node.op_type in ("Conv", "BatchNormalization"):
-                pad(node, slot, array, 0)
+                t.set_weights(node, slot, padded(array, 0))
             elif array is not None and node.op_type in ELEMENTWISE and array.size > 1:
-                pad(node, slot, array.reshape(-1, 1, 1), 0)
+                t.set_weights(node, slot, padded(array.reshape(-1, 1, 1), 0))
 
     for node in nodes:
         pad_weights(node)
@@ -48,7 +47,9 @@ def fill_blocks(t: Tuner, start: ir.Node) -> None:
             narrow = []
             for node, slot in outer:
                 if node.graph is t.graph and (kernel := dense_kernel(node)) is not None:
-                    pad(node, 1, kernel, 1, repeat=False)
+                    kernel = padded(kernel, 1)
+                    kernel[:, channels - 1 :] /= missing + 1
+                    t.set_weights(node, 1, kernel)
                 elif node.op_type != "Shape" or 1 in range(4)[attr(node, "start") : attr(node, "end")]:
                     narrow.append((node, slot))
             if narrow or value.is_graph_output():

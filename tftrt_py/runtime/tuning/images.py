@@ -31,7 +31,12 @@ def read_channels_last(t: Tuner, conv: ir.Node) -> None:
     if not width and any(vector.ndim for _, vector in scalings):
         return
 
-    rows = t.reshape(conv, operand(transpose), [0, 0, width * channels if width else -1])
+    image = operand(transpose)
+    if width:
+        rows = t.reshape(conv, image, [0, 0, width * channels])
+    else:  # A -1 would fail on an empty batch.
+        sizes = t.before(conv, "Mul", t.before(conv, "Shape", image, end=3), t.int64s([1, 1, channels]))
+        rows = t.before(conv, "Reshape", image, sizes, allowzero=1)
     for op, vector in reversed(scalings):
         rows = t.before(conv, op, rows, t.constant(np.tile(vector, width or 1) if vector.ndim else vector))
     flat = kernel.transpose(0, 2, 3, 1).reshape(len(kernel), 1, kernel.shape[2], -1)

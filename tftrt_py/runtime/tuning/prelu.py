@@ -22,7 +22,7 @@ def spell_out_prelu(t: Tuner, prelu: ir.Node) -> None:
         return t.before(prelu, "Conv", y, t.constant(factors.reshape(-1, 1, 1, 1)), group=channels)
 
     if slopes is None:
-        below = t.before(prelu, "Mul", t.before(prelu, "Clip", x, None, t.constant(0)), prelu.inputs[1])
+        below = t.before(prelu, "Mul", t.before(prelu, "Clip", x, t.constant(-np.inf), t.constant(0)), prelu.inputs[1])
     else:
         below = scaled(t.before(prelu, "Relu", scaled(x, -np.ones_like(slopes))), -slopes)
     t.substitute(prelu, t.before(prelu, "Add", below, t.before(prelu, "Relu", x)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from tftrt_py.precision.edit import Editor, array_of, operand, sole_reader
 
 # On a smaller tensor, an op's own cost is more than a rewrite saves.
 LARGE_ELEMENTS = 8192
+_SAMPLED_ENTRIES = 61
 ELEMENTWISE = {
     *("Abs", "Add", "Cast", "Clip", "Div", "Erf", "Exp", "Identity", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
     *("Reciprocal", "Sqrt", "Sub", "Sum", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
@@ -34,6 +35,16 @@ class Tuner(Editor):
         super().__init__(model, "tuned")
         self.model, self.machine = model, machine
         self.is_guarded = False
+        self._constants: dict[Hashable, ir.Value] = {}
+
+    def constant(self, data: Any, dtype: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
+        """Layers that share their weights share what is made of them."""
+        array = np.asarray(data, dtype.numpy(), order="C")
+        key = dtype, array.shape, array.ravel()[:: 1 + array.size // _SAMPLED_ENTRIES].tobytes()
+        earlier = array_of(self._constants.get(key))
+        if earlier is None or not np.array_equal(earlier, array):
+            self._constants[key] = super().constant(array, dtype)
+        return self._constants[key]
 
     def int64s(self, numbers: Iterable[int]) -> ir.Value:
         return self.constant(list(numbers), ir.DataType.INT64)
