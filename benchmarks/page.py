@@ -157,7 +157,7 @@ def scaling(rows: Row) -> list[str]:
 
 
 def serving(rows: Row) -> list[str]:
-    costs, loads, callers = {}, [], []
+    costs, cold, loads, callers = {}, [], [], []
     for name, row in rows.items():
         if "failed" in row:
             loads.append([name, row["failed"]])
@@ -169,12 +169,15 @@ def serving(rows: Row) -> list[str]:
                 "Of that, inside the kernel": row["kernel"],
                 "The kernel less a bare ONNX Runtime call": row["kernel"] - row["onnx_runtime"],
             } | {f"A call less its kernel, with {n} weights": s for n, s in row["outside_kernel"].items()}
+        if row.get("cold"):
+            cold.append([name, *(number(seconds * 1e6) for seconds in row["cold"].values())])
         if load := row.get("load"):
             loads.append([name, *map(cell, load.values()), times(ratio(load["fp32"], load["tensorflow"]))])
         for runtime, rates in row.get("callers", {}).items():
             callers.append([f"{name}, {RUNTIMES[runtime]}", *map(number, rates.values())])
     return [
         table(["Cost", "µs"], [[label, number(seconds * 1e6)] for label, seconds in costs.items()]),
+        table(["µs", "A call less its kernel", "An empty signature after the model", "One after another"], cold),
         table(["Load and first call", "Original s", "Converted s", "Converted / original"], loads),
         table(["Calls a second", "1 caller", "4 callers"], callers),
     ]

@@ -101,6 +101,28 @@ def first_call(runtime: str, path: Path, sample: Path) -> Row:
     return {"seconds": seconds}
 
 
+def cold_costs(paths: Mapping[str, Path], sample: Path, folder: Path, seconds: float) -> Row:
+    """TensorFlow's part of a call, once a model's weights have pushed its code out of the processor's caches."""
+    from tftrt_py.runtime.engine import Engine
+    from tftrt_py.tools.stored import StoredModel
+
+    _, ours = checked_pair(paths["tensorflow"], paths["fp32"], sample)
+    stored, feed = StoredModel(paths["fp32"]), runtimes.read_sample(paths["tensorflow"], sample)
+    record, *others = stored.records.values()
+    if others or any(spec.source not in feed for spec in record.inputs):
+        return {}  # Only a whole model can be run without TensorFlow.
+    engine, inputs = Engine(record, stored.blobs), [feed[spec.source] for spec in record.inputs]
+    empty = timed(runtimes.empty_signature(folder / "empty")({}))
+
+    def empty_after_model() -> float:
+        engine.run(inputs)
+        return empty()
+
+    empty_after_model()
+    outside = with_kernel_time(ours, lambda whole, inside: whole - inside)
+    return interleave({"outside_kernel": outside, "empty_after": empty_after_model, "empty": empty}, seconds)[0]
+
+
 def concurrency(paths: Mapping[str, Path], sample: Path, seconds: float) -> Row:
     """Calls a second, by runtime and number of callers."""
     calls = dict(zip(paths, checked_pair(paths["tensorflow"], paths["fp32"], sample), strict=True))

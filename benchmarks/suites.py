@@ -203,6 +203,7 @@ class Suites:
             return converted
         paths, sample = {"tensorflow": model, "fp32": Path(converted["path"])}, sample_of(model)
         row = {"load": {name: isolated("serving", "first_call", name, paths[name], sample) for name in paths}}
+        row["cold"] = isolated("serving", "cold_costs", paths, sample, self._room("serving"), self.seconds)
         if model == min(self._given(), key=size_of):
             row["callers"] = isolated("serving", "concurrency", paths, sample, self.seconds)
         return row
