@@ -103,6 +103,7 @@ def first_call(runtime: str, path: Path, sample: Path) -> Row:
 
 def cold_costs(paths: Mapping[str, Path], sample: Path, folder: Path, seconds: float) -> Row:
     """TensorFlow's part of a call, once a model's weights have pushed its code out of the processor's caches."""
+    # Not at the top, since `first_call` times these imports.
     from tftrt_py.runtime.engine import Engine
     from tftrt_py.tools.stored import StoredModel
 

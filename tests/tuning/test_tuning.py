@@ -227,12 +227,11 @@ def test_attention_is_one_op(case, op):
 def test_attention_does_not_hide_a_nan(case, odd):
     feeds = case.feeds()
     feeds[case.name.startswith("cross")][0, 1, 2] = odd
-    try:
-        got = run(case, feeds)
-    except Fallback:
-        assert case.name in ("causal", "padded", "cross_masked")
+    if case.name in ("causal", "padded", "cross_masked"):
+        with pytest.raises(Fallback, match="values"):
+            run(case, feeds)
     else:
-        assert_close(got, case.run_tensorflow(feeds), 1e-4)
+        assert_close(run(case, feeds), case.run_tensorflow(feeds), 1e-4)
 
 
 def test_a_row_that_is_masked_throughout_is_as_in_tensorflow():
@@ -250,7 +249,8 @@ def test_attention_may_broadcast_its_batch():
     ids=["queries", "keys", "both"],
 )
 def test_attention_hands_back_a_length_of_zero(function):
-    case = Case("empty", function, TEXT)
+    case, longer = Case("empty", function, TEXT), [random(2, 7, 8) / 4]
+    assert_close(run(case, longer), case.run_tensorflow(longer, dynamic=True), 1e-4)
     with pytest.raises(Fallback):
         run(case, case.feeds())
 

@@ -23,6 +23,11 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
     return value
 
 
+def attr(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else list(found.value) if found.type == ir.AttributeType.INTS else found.value
+
+
 def sole_reader(value: ir.Value) -> ir.Node | None:
     """The one node that reads the value's contents, if nothing else does."""
     readers = [node for node in value.consumers() if node.op_type != "Shape"]

@@ -78,8 +78,14 @@ def quantize_weights(
     layer: ir.Node, trained: bool, least_scale: np.ndarray | float = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """The int8 weights, and a scale for each output channel that broadcasts against them."""
-    weights = weights_of(layer)
-    others = tuple(axis for axis in range(weights.ndim) if axis != channel_axis(layer))
+    return quantize_array(weights_of(layer), channel_axis(layer), trained, least_scale)
+
+
+def quantize_array(
+    weights: np.ndarray, channels: int, trained: bool, least_scale: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """With a scale for each place on the axis `channels`."""
+    others = tuple(axis for axis in range(weights.ndim) if axis != channels)
     largest = np.maximum(weights.max(others, keepdims=True), -weights.min(others, keepdims=True))
     scales = _trained_scales(weights, largest, others) if trained else largest / 127
     floor = np.reshape(least_scale, scales.shape) if np.ndim(least_scale) else least_scale

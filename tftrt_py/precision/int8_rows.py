@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.precision.edit import CONTRIB, Editor, operand
-from tftrt_py.precision.grids import SMALLEST_SCALE, weights_of
+from tftrt_py.precision.grids import SMALLEST_SCALE, quantize_array, weights_of
 
 # Rotating more channels together is a little more accurate, and costs that many more products.
 _ROTATED_CHANNELS = 32
@@ -55,13 +55,12 @@ def multiply_rows(editor: Editor, layer: ir.Node, rows: Rows) -> ir.Value:
     weights = weights_of(layer)
     rotation = _rotation(len(weights))
     rotated = (rotation.T @ weights.reshape(-1, len(rotation), weights.shape[1])).reshape(weights.shape)
-    scales = np.maximum(np.maximum(rotated.max(0), -rotated.min(0)) / 127, SMALLEST_SCALE)
-    rotated /= scales
+    steps, scales = quantize_array(rotated, 1, trained=False)
     product = editor.before(
         layer,
         f"{CONTRIB}.MatMulIntegerToFloat",
-        *(rows.steps, editor.constant(np.rint(rotated, out=rotated), ir.DataType.INT8)),
-        *(editor.constant(1 / 127), editor.constant(scales)),
+        *(rows.steps, editor.constant(steps, ir.DataType.INT8)),
+        *(editor.constant(1 / 127), editor.constant(scales.ravel())),
         *(editor.constant(_ZERO, ir.DataType.UINT8), editor.constant(0, ir.DataType.INT8)),
     )
     return editor.before(layer, "Mul", product, rows.scales)

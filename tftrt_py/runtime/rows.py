@@ -6,8 +6,8 @@ import math
 
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import array_of, operand
-from tftrt_py.runtime.tuning.tuner import ELEMENTWISE, attr, dims, static_tail
+from tftrt_py.precision.edit import array_of, attr, operand
+from tftrt_py.runtime.tuning.tuner import ELEMENTWISE, dims, fed_inputs, static_tail
 
 # These read a batch from their first input, and weights from the rest.
 _LAYERS = {
@@ -15,7 +15,7 @@ _LAYERS = {
     *("Conv", "ConvTranspose", "DepthToSpace", "SpaceToDepth", "LRN"),
 }
 # The default of each op's `axis`.
-_ALONG_AN_AXIS = {"Concat": 0, "LayerNormalization": -1, "LogSoftmax": -1, "Softmax": -1, "Split": 0}
+_ALONG_AN_AXIS = {"LayerNormalization": -1, "LogSoftmax": -1, "Softmax": -1, "Split": 0}
 # Which input lists the axes that the op works along.
 _ALONG_AXES = {"ReduceMax": 1, "ReduceMean": 1, "ReduceSum": 1, "Slice": 3, "Squeeze": 1, "Unsqueeze": 1}
 
@@ -34,7 +34,7 @@ def largest_row_bytes(graph: ir.Graph) -> int | None:
 def _keeps_rows_apart(node: ir.Node) -> bool:
     """Every input that is not a constant has the batch as its first axis."""
     op, rank = node.op_type, len(dims(node.outputs[0]))
-    fed = [x for x in node.inputs if x is not None and not x.is_initializer()]
+    fed = fed_inputs(node)
     constants = [dims(x) for x in node.inputs if x is not None and x.is_initializer()]
     if not fed or node.domain:
         return False

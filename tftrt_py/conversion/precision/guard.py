@@ -105,10 +105,10 @@ def _ranked(meter: Meter, engines: Sequence[Choices], backend: Backend, toleranc
     # Those samples are worse than the average, and there must be room for some single layers too.
     allowed = tolerance**2 / 2
     # Matrix products change type one by one, so raising one costs only its own time.
+    by_work = backend == "cpu" and all(engine.scales_rows for engine in engines)
     works = {
         (number, str(layer.name)): products(layer)
-        for number, engine in enumerate(engines)
-        if backend == "cpu" and all(other.scales_rows for other in engines)
+        for number, engine in enumerate(engines if by_work else ())
         for layer in engine.candidates()
     }
     return rank(meter.layers, squared_error, allowed, max(trials, _FEWEST_TRIALS), lambda layer: works.get(layer) or 1)

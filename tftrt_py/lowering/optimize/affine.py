@@ -6,8 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.nodes import CONVOLUTIONS, VIEWS, attr, operands, optional
+from tftrt_py.lowering.optimize.nodes import CONVOLUTIONS, VIEWS, operands, optional
 from tftrt_py.lowering.optimize.sizes import Sizes, product, with_rank
+from tftrt_py.precision.edit import attr
 
 _LAYERS = (*CONVOLUTIONS, "MatMul", "LayerNormalization")
 

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
 from tftrt_py.lowering.optimize.layout import behind_transpose, settle, transpose
-from tftrt_py.lowering.optimize.nodes import attr, operands
+from tftrt_py.lowering.optimize.nodes import operands
+from tftrt_py.precision.edit import attr
 
 # A score this low gets no weight beside any that a model produces.
 _MASKED_SCORE = -3e4

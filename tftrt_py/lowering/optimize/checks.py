@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.nodes import attr, operands, optional
+from tftrt_py.lowering.optimize.nodes import operands, optional
+from tftrt_py.precision.edit import attr
 
 _LINKS = "tftrt.links"
 

@@ -11,8 +11,9 @@ import onnx_ir as ir
 
 from tftrt_py.lowering.optimize import nodes
 from tftrt_py.lowering.optimize.facts import Entries, Facts
-from tftrt_py.lowering.optimize.nodes import attr, operands
+from tftrt_py.lowering.optimize.nodes import operands
 from tftrt_py.lowering.optimize.sizes import Symbolic, product, quotient
+from tftrt_py.precision.edit import attr
 
 # A number, a Symbolic, or None if it is not known.
 Entry = Any

@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.nodes import ELEMENTWISE, REDUCTIONS, attr, operands, optional
+from tftrt_py.lowering.optimize.nodes import ELEMENTWISE, REDUCTIONS, operands, optional
 from tftrt_py.lowering.optimize.shapes import reduced_axes, sliced_axes
 from tftrt_py.lowering.optimize.sizes import Sizes, with_rank
+from tftrt_py.precision.edit import attr
 
 Perm = Sequence[int]
 

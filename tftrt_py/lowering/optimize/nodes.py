@@ -35,11 +35,6 @@ def optional(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
-def attr(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
-    return default if found is None else found.value
-
-
 def bodies(node: ir.Node) -> list[ir.Graph]:
     if node.op_type not in ("If", "Loop", "Scan"):
         return []

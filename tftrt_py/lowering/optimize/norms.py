@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.nodes import attr, operands
+from tftrt_py.lowering.optimize.nodes import operands
 from tftrt_py.lowering.optimize.polynomial import expand, is_weight, sources, weighted
 from tftrt_py.lowering.optimize.shapes import reduced_axes
+from tftrt_py.precision.edit import attr
 
 _CANONICAL = "tftrt.canonical"
 

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
 from tftrt_py.lowering.optimize.layout import behind_transpose, transpose
-from tftrt_py.lowering.optimize.nodes import attr, operands, optional
+from tftrt_py.lowering.optimize.nodes import operands, optional
+from tftrt_py.precision.edit import attr
 
 
 @rewrites("Conv", "MaxPool")

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from tftrt_py.lowering.optimize.editor import Editor, rewrites
-from tftrt_py.lowering.optimize.nodes import attr, operands, optional
+from tftrt_py.lowering.optimize.nodes import operands, optional
+from tftrt_py.precision.edit import attr
 from tftrt_py.runtime.fold import evaluate
 
 _TYPE = ir.DataType

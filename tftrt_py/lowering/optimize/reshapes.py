@@ -11,12 +11,12 @@ from tftrt_py.lowering.optimize.nodes import (
     ELEMENTWISE,
     REDUCTIONS,
     VIEWS,
-    attr,
     operands,
     optional,
 )
 from tftrt_py.lowering.optimize.shapes import reduced_axes
 from tftrt_py.lowering.optimize.sizes import Sizes, product
+from tftrt_py.precision.edit import attr
 
 _ROW_AXIS = 2
 

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from tftrt_py.lowering.builder import FAR
 from tftrt_py.lowering.optimize import nodes
 from tftrt_py.lowering.optimize.facts import Facts
-from tftrt_py.lowering.optimize.nodes import attr, operands, optional
+from tftrt_py.lowering.optimize.nodes import operands, optional
 from tftrt_py.lowering.optimize.sizes import Size, Sizes, broadcast_shapes, fresh, product, quotient
+from tftrt_py.precision.edit import attr
 
 
 def output_type(node: ir.Node) -> ir.DataType | None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import CONTRIB, array_of, operand, sole_reader
-from tftrt_py.runtime.tuning.tuner import Tuner, attr, dims, float_array, maker
+from tftrt_py.precision.edit import CONTRIB, array_of, attr, operand, sole_reader
+from tftrt_py.runtime.tuning.tuner import Tuner, dims, float_array, maker
 
 # A score this low gets no weight beside any that a model produces.
 _MASKED_SCORE = -1e9

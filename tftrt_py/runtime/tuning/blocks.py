@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import array_of, operand
-from tftrt_py.runtime.tuning.tuner import ELEMENTWISE, Tuner, attr, dense_kernel, dims, float_array, per_channel
+from tftrt_py.precision.edit import array_of, attr, operand
+from tftrt_py.runtime.tuning.tuner import ELEMENTWISE, Tuner, dense_kernel, dims, fed_inputs, float_array, per_channel
 
 POOLS = {"AveragePool", "MaxPool"}
 
@@ -74,20 +74,16 @@ def _region(start: ir.Node, channels: int) -> tuple[dict[ir.Node, None], dict[ir
         if node is None or node in nodes or node.graph is not start.graph or not _keeps_channels(node, channels):
             continue
         nodes[node] = None
-        for value in (*_fed(node), *node.outputs):
+        for value in (*fed_inputs(node), *node.outputs):
             if value not in values:
                 values[value] = None
                 pending += [value.producer(), *value.consumers()]
     return nodes, values
 
 
-def _fed(node: ir.Node) -> list[ir.Value]:
-    return [x for x in node.inputs if x is not None and not x.is_initializer()]
-
-
 def _keeps_channels(node: ir.Node, channels: int) -> bool:
     """Whether each channel of its result comes from that channel of its inputs, and from no other."""
-    op, fed = node.op_type, _fed(node)
+    op, fed = node.op_type, fed_inputs(node)
     tensors = (*fed, *node.outputs)
     if node.domain or len(node.outputs) > 1 or not fed:
         return False

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import operand
-from tftrt_py.runtime.tuning.tuner import Tuner, attr, dense_kernel, dims, float_array, maker, per_channel
+from tftrt_py.precision.edit import attr, operand
+from tftrt_py.runtime.tuning.tuner import Tuner, dense_kernel, dims, float_array, maker, per_channel
 
 _FEW_CHANNELS = 4
 

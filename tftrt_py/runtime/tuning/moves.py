@@ -6,9 +6,11 @@ import math
 
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import operand
-from tftrt_py.runtime.tuning.tuner import LARGE_ELEMENTS, Tuner, attr, dims, static_tail
+from tftrt_py.precision.edit import attr, operand
+from tftrt_py.runtime.tuning.tuner import Tuner, dims, static_tail
 
+# On a smaller tensor, an op's own cost is more than a rewrite saves.
+_LARGE_ELEMENTS = 8192
 _SHORTEST_ROW = 16
 
 
@@ -16,7 +18,7 @@ def split_transpose(t: Tuner, node: ir.Node) -> None:
     """Moving one axis is fast, and so is moving whole rows. Any transpose is one of each."""
     x, perm = operand(node), attr(node, "perm", [])
     tail = static_tail(x)
-    if tail is None or math.prod(tail) < LARGE_ELEMENTS or perm[:1] != [0] or perm[-1] == len(tail):
+    if tail is None or math.prod(tail) < _LARGE_ELEMENTS or perm[:1] != [0] or perm[-1] == len(tail):
         return
     shape, last = [0, *tail], perm[-1]
     order = [axis for axis in perm if shape[axis] != 1]
@@ -37,7 +39,7 @@ def drop_unit_axis(t: Tuner, node: ir.Node) -> None:
     if len(shape) < 3 or shape[-1] != 1 or shape[-2] == 1 or any(x.shape is None for x in operands):
         return
     tail = static_tail(node.outputs[0])
-    if dims(operands[0]) == dims(operands[1]) or (tail is not None and math.prod(tail) < LARGE_ELEMENTS):
+    if dims(operands[0]) == dims(operands[1]) or (tail is not None and math.prod(tail) < _LARGE_ELEMENTS):
         return
     last = t.int64s([-1])
     y = t.before(node, node.op_type, *(t.before(node, "Squeeze", x, last) if dims(x) else x for x in operands))

@@ -7,8 +7,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import array_of, operand
-from tftrt_py.runtime.tuning.tuner import Tuner, attr, dense_kernel, static_tail
+from tftrt_py.precision.edit import array_of, attr, operand
+from tftrt_py.runtime.tuning.tuner import Tuner, dense_kernel, static_tail
 
 # In multiply-adds: the ops that are added, and each entry that they check or put back in order.
 _FIXED_COST = 1_500_000

@@ -6,8 +6,8 @@ import math
 
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import operand
-from tftrt_py.runtime.tuning.tuner import Tuner, attr, dense_kernel, dims
+from tftrt_py.precision.edit import attr, operand
+from tftrt_py.runtime.tuning.tuner import Tuner, dense_kernel, dims
 
 # The blocked kernel gives a thread a row of this many blocks of channels.
 _BLOCKS_FOR_A_THREAD = 4

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tftrt_py.precision.edit import Editor, array_of, operand, sole_reader
+from tftrt_py.precision.edit import Editor, array_of, attr, operand, sole_reader
 
-# On a smaller tensor, an op's own cost is more than a rewrite saves.
-LARGE_ELEMENTS = 8192
 _SAMPLED_ENTRIES = 61
 ELEMENTWISE = {
     *("Abs", "Add", "Cast", "Clip", "Div", "Erf", "Exp", "Identity", "Log", "Max", "Min", "Mul", "Neg", "Pow"),
@@ -94,9 +92,9 @@ def static_tail(value: ir.Value) -> list[int] | None:
     return sizes if len(sizes) + 1 == len(dims(value)) else None
 
 
-def attr(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
-    return default if found is None else list(found.value) if found.type == ir.AttributeType.INTS else found.value
+def fed_inputs(node: ir.Node) -> list[ir.Value]:
+    """Those that are not constants."""
+    return [x for x in node.inputs if x is not None and not x.is_initializer()]
 
 
 def maker(value: ir.Value, *ops: str) -> ir.Node | None:
